@@ -1,0 +1,149 @@
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import com.google.gson.JsonParser;
+import com.google.gson.JsonPrimitive;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.io.OutputStream;
+import java.net.Socket;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.apache.hadoop.hive.conf.HiveConf;
+import org.apache.hadoop.hive.metastore.api.FieldSchema;
+import org.apache.hadoop.hive.metastore.api.ShowCompactRequest;
+import org.apache.hadoop.hive.metastore.txn.TxnStore;
+import org.apache.hadoop.hive.metastore.txn.TxnUtils;
+import org.apache.hadoop.hive.ql.Driver;
+import org.apache.hadoop.hive.ql.session.SessionState;
+
+/**
+ * One Hive session. Each request and each reply is a line of JSON:
+ *
+ * <pre>
+ * {"op": "sql", "sql": "...", "settings": {...}}  gives {"columns": [...], "rows": [[...], ...]}
+ * {"op": "worker"}                                runs Hive's compactor until its queue is empty
+ * {"op": "cleaner"}                               runs Hive's cleaner once
+ * </pre>
+ *
+ * A failure gives {"error": "..."}.
+ */
+final class Session implements Runnable {
+  /** Local MapReduce jobs share static state, so one runs at a time. */
+  private static final Object JOBS = new Object();
+
+  private final Socket socket;
+  private final String metastoreUri;
+  private HiveConf conf;
+
+  Session(Socket socket, String metastoreUri) {
+    this.socket = socket;
+    this.metastoreUri = metastoreUri;
+  }
+
+  @Override
+  public void run() {
+    try (Socket client = socket) {
+      conf = Judge.configuration();
+      conf.set("hive.metastore.uris", metastoreUri);
+      SessionState state = SessionState.start(conf);
+      BufferedReader in = new BufferedReader(new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
+      OutputStream out = client.getOutputStream();
+      for (String line = in.readLine(); line != null; line = in.readLine()) {
+        out.write((reply(line) + "\n").getBytes(StandardCharsets.UTF_8));
+      }
+      state.close();
+    } catch (Exception e) {
+      e.printStackTrace();
+    }
+  }
+
+  private JsonObject reply(String line) {
+    System.err.println("request: " + line.substring(0, Math.min(line.length(), 400)));
+    try {
+      synchronized (JOBS) {
+        return handle(new JsonParser().parse(line).getAsJsonObject());
+      }
+    } catch (Throwable e) {
+      e.printStackTrace();
+      JsonObject failure = new JsonObject();
+      failure.addProperty("error", e.toString());
+      return failure;
+    }
+  }
+
+  private JsonObject handle(JsonObject request) throws Exception {
+    String op = request.get("op").getAsString();
+    switch (op) {
+      case "sql":
+        return withSettings(request.getAsJsonObject("settings"), request.get("sql").getAsString());
+      case "worker":
+        drainCompactionQueue();
+        return new JsonObject();
+      case "cleaner":
+        Generation.runCleaner(conf);
+        return new JsonObject();
+      default:
+        throw new IllegalArgumentException("unknown op " + op);
+    }
+  }
+
+  private JsonObject withSettings(JsonObject settings, String sql) throws Exception {
+    HiveConf before = new HiveConf(conf);
+    try {
+      for (Map.Entry<String, JsonElement> setting : settings.entrySet()) {
+        conf.set(setting.getKey(), setting.getValue().getAsString());
+      }
+      return execute(sql);
+    } finally {
+      for (Map.Entry<String, JsonElement> setting : settings.entrySet()) {
+        String old = before.get(setting.getKey());
+        if (old == null) {
+          conf.unset(setting.getKey());
+        } else {
+          conf.set(setting.getKey(), old);
+        }
+      }
+    }
+  }
+
+  private JsonObject execute(String sql) throws Exception {
+    Driver driver = Generation.driver(conf);
+    try {
+      Generation.run(driver, sql);
+      JsonArray columns = new JsonArray();
+      if (driver.getSchema() != null && driver.getSchema().isSetFieldSchemas()) {
+        for (FieldSchema column : driver.getSchema().getFieldSchemas()) {
+          columns.add(new JsonPrimitive(column.getName()));
+        }
+      }
+      JsonArray rows = new JsonArray();
+      List<Object> page = new ArrayList<>();
+      while (driver.getResults(page)) {
+        // EXPLAIN gives lines of text.
+        page.forEach(row -> rows.add(row instanceof String ? new JsonPrimitive((String) row) : (JsonElement) row));
+        page.clear();
+      }
+      JsonObject result = new JsonObject();
+      result.add("columns", columns);
+      result.add("rows", rows);
+      return result;
+    } finally {
+      driver.close();
+      driver.destroy();
+    }
+  }
+
+  private void drainCompactionQueue() throws Exception {
+    TxnStore store = TxnUtils.getTxnStore(conf);
+    long queued =
+        store.showCompact(new ShowCompactRequest()).getCompacts().stream()
+            .filter(entry -> entry.getState().equals("initiated"))
+            .count();
+    for (long i = 0; i < queued; i++) {
+      Generation.runWorker(conf);
+    }
+  }
+}
