@@ -1,0 +1,158 @@
+//! ORC's compressed chunks: a three-byte header, then at most one block of data.
+
+use std::cell::RefCell;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, corrupt};
+
+pub(crate) const CHUNK_HEADER: usize = 3;
+/// The header has 23 bits for a length.
+pub(crate) const MAX_BLOCK_SIZE: usize = 1 << 23;
+const ZLIB_LEVEL: i32 = 3;
+const ZSTD_LEVEL: i32 = 3;
+
+/// A file's codec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Compression {
+    None = 0,
+    #[default]
+    Zlib = 1,
+    Snappy = 2,
+    /// Can be read, but not written.
+    Lzo = 3,
+    Lz4 = 4,
+    Zstd = 5,
+}
+
+const ALL: [Compression; 6] =
+    [Compression::None, Compression::Zlib, Compression::Snappy, Compression::Lzo, Compression::Lz4, Compression::Zstd];
+
+impl Compression {
+    pub(crate) fn from_code(code: u32) -> Result<Self> {
+        ALL.get(code as usize).copied().ok_or_else(|| Error::Unsupported(format!("ORC compression number {code}")))
+    }
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    /// Reads a value of `orc.compress`.
+    fn from_str(name: &str) -> Result<Self> {
+        ALL.into_iter()
+            .find(|codec| format!("{codec:?}").eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| Error::Unsupported(format!("ORC compression '{name}'")))
+    }
+}
+
+thread_local! {
+    static INFLATER: RefCell<libdeflater::Decompressor> = RefCell::default();
+    static DEFLATER: RefCell<libdeflater::Compressor> =
+        RefCell::new(libdeflater::Compressor::new(libdeflater::CompressionLvl::new(ZLIB_LEVEL).unwrap_or_default()));
+    static ZSTD_DECODER: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    static ZSTD_ENCODER: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Codec {
+    pub kind: Compression,
+    pub block_size: usize,
+}
+
+impl Codec {
+    pub fn is_compressed(self) -> bool {
+        self.kind != Compression::None
+    }
+
+    /// Expands the first chunk of `source` into `buffer` from `at` on, and grows `buffer` if that is needed.
+    ///
+    /// Returns the bytes used and the bytes produced, or nothing if `source` does not hold a whole chunk.
+    pub fn expand_chunk(self, source: &[u8], buffer: &mut Vec<u8>, at: usize) -> Result<Option<(usize, usize)>> {
+        let Some((&[low, middle, high], rest)) = source.split_first_chunk() else { return Ok(None) };
+        let header = usize::from(low) | usize::from(middle) << 8 | usize::from(high) << 16;
+        let Some(chunk) = rest.get(..header >> 1) else { return Ok(None) };
+        let is_original = header & 1 == 1;
+
+        let room = if is_original { chunk.len() } else { self.largest_expansion(chunk) };
+        if buffer.len() < at + room {
+            buffer.resize(at + room, 0);
+        }
+        let output = &mut buffer[at..at + room];
+        let produced = match self.kind {
+            Compression::Zlib if !is_original => INFLATER.with_borrow_mut(|z| z.deflate_decompress(chunk, output).ok()),
+            Compression::Snappy if !is_original => snap::raw::Decoder::new().decompress(chunk, output).ok(),
+            Compression::Lzo if !is_original => lzokay::decompress::decompress(chunk, output).ok(),
+            Compression::Lz4 if !is_original => lz4_flex::block::decompress_into(chunk, output).ok(),
+            Compression::Zstd if !is_original => {
+                ZSTD_DECODER.with_borrow_mut(|zstd| zstd.decompress_to_buffer(chunk, output).ok())
+            }
+            _ => {
+                output.copy_from_slice(chunk);
+                Some(room)
+            }
+        };
+        let produced = produced.ok_or_else(|| corrupt(format!("a {:?} block does not decompress", self.kind)))?;
+        Ok(Some((CHUNK_HEADER + chunk.len(), produced)))
+    }
+
+    /// Keeps the many tiny streams of a small file from each taking a whole block of memory.
+    fn largest_expansion(self, chunk: &[u8]) -> usize {
+        const DEFLATE_BEST_RATIO: usize = 1032;
+        let bound = match self.kind {
+            Compression::Zstd => zstd::zstd_safe::get_frame_content_size(chunk).ok().flatten().map(|n| n as usize),
+            Compression::Snappy => snap::raw::decompress_len(chunk).ok(),
+            _ => Some((chunk.len() + 1) * DEFLATE_BEST_RATIO),
+        };
+        bound.map_or(self.block_size, |bound| bound.min(self.block_size))
+    }
+
+    /// Expands a footer or an index.
+    pub fn expand_all(self, mut source: &[u8], limit: usize, what: &str) -> Result<Vec<u8>> {
+        if !self.is_compressed() {
+            return Ok(source.to_vec());
+        }
+        let (mut buffer, mut length) = (Vec::new(), 0);
+        while !source.is_empty() {
+            let (used, produced) = self
+                .expand_chunk(source, &mut buffer, length)?
+                .ok_or_else(|| corrupt(format!("its {what} is cut short")))?;
+            source = &source[used..];
+            length += produced;
+            if length > limit {
+                return Err(Error::Unsupported(format!("a {what} of more than {} MiB", limit >> 20)));
+            }
+        }
+        buffer.truncate(length);
+        Ok(buffer)
+    }
+
+    /// Appends `data` to `output` as chunks. A block that does not shrink is stored as it is.
+    pub fn compress(self, data: &[u8], output: &mut Vec<u8>) {
+        if !self.is_compressed() {
+            return output.extend_from_slice(data);
+        }
+        for block in data.chunks(self.block_size) {
+            let start = output.len() + CHUNK_HEADER;
+            // Snappy's worst case is the largest of all the codecs'.
+            output.resize(start + snap::raw::max_compress_len(block.len()) + 64, 0);
+            let room = &mut output[start..];
+            let length = match self.kind {
+                Compression::Zlib => DEFLATER.with_borrow_mut(|zlib| zlib.deflate_compress(block, room).ok()),
+                Compression::Snappy => snap::raw::Encoder::new().compress(block, room).ok(),
+                Compression::Lz4 => lz4_flex::block::compress_into(block, room).ok(),
+                Compression::Zstd => ZSTD_ENCODER.with_borrow_mut(|zstd| zstd.compress(room, block, ZSTD_LEVEL).ok()),
+                Compression::None | Compression::Lzo => None,
+            };
+            let header = match length.filter(|&length| length < block.len()) {
+                Some(length) => length << 1,
+                None => {
+                    room[..block.len()].copy_from_slice(block);
+                    block.len() << 1 | 1
+                }
+            };
+            output.truncate(start + (header >> 1));
+            output[start - CHUNK_HEADER..start].copy_from_slice(&header.to_le_bytes()[..CHUNK_HEADER]);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! An ORC reader and writer for Arrow. It knows nothing of ACID, and does no I/O.
+//!
+//! The reader names the byte ranges that it needs and decodes the bytes that it is given, in three steps:
+//! [`FileTail`], then [`Stripe`], then [`Selection`]. [`read_bytes`] does all three for a file in memory.
+//! The [`Writer`] takes record batches and hands back the bytes to append.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+//! use hive_acid_orc::{ReadOptions, WriteOptions, Writer, read_bytes};
+//!
+//! let rows = RecordBatch::try_from_iter([("id", Arc::new(Int32Array::from(vec![1, 2])) as ArrayRef)])?;
+//! let mut writer = Writer::new("struct<id:int>".parse()?, WriteOptions::default())?;
+//! writer.write(&rows)?;
+//! let file = writer.finish();
+//!
+//! let batches = read_bytes(file.into(), &[&[]], &ReadOptions::default())?;
+//! assert_eq!(batches[0].columns(), rows.columns());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bloom;
+mod compression;
+mod decimal_text;
+mod error;
+mod form;
+mod proto;
+mod read;
+mod statistics;
+mod time;
+mod types;
+mod widths;
+mod write;
+
+pub use bloom::BloomFilter;
+pub use compression::Compression;
+pub use error::{Error, Result};
+pub use form::{Form, Losses, present};
+pub use read::{
+    Batch, Fetched, FileTail, Projection, ReadOptions, RowIndex, Selection, Stripe, StripeInfo, StripeReader, TailStep,
+    read_bytes,
+};
+pub use statistics::{Scalar, Statistics};
+pub use time::Calendar;
+pub use types::{Field, Type};
+pub use write::{WriteOptions, Writer};

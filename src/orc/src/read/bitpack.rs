@@ -1,0 +1,46 @@
+//! Big-endian bit unpacking.
+
+use crate::error::{Result, ends_early};
+
+/// Takes `count` values of `width` bits off the front of `source`, and appends them to `output`.
+pub fn unpack(source: &mut &[u8], width: usize, count: usize, output: &mut Vec<i64>) -> Result<()> {
+    let length = (count * width).div_ceil(8);
+    let (packed, rest) = source.split_at_checked(length).ok_or_else(ends_early)?;
+
+    // Values are unpacked eight at a time with 64-bit loads, which read past the last one.
+    let groups = count.div_ceil(8);
+    let readable = groups * width + 8;
+    let mut padded = Vec::new();
+    let bytes = source.get(..readable).unwrap_or_else(|| {
+        padded.extend_from_slice(packed);
+        padded.resize(readable, 0);
+        &padded
+    });
+
+    let start = output.len();
+    output.resize(start + groups * 8, 0);
+    let (values, _) = output[start..].as_chunks_mut::<8>();
+    macro_rules! by_width {
+        ($($width:literal)*) => {
+            match width {
+                $($width => unpack_groups::<$width>(bytes, values),)*
+                _ => unpack_groups::<64>(bytes, values),
+            }
+        };
+    }
+    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 26 28 30 32 40 48 56);
+    output.truncate(start + count);
+    *source = rest;
+    Ok(())
+}
+
+fn unpack_groups<const WIDTH: usize>(bytes: &[u8], groups: &mut [[i64; 8]]) {
+    for (index, group) in groups.iter_mut().enumerate() {
+        let window = &bytes[index * WIDTH..][..WIDTH + 8];
+        for (position, value) in group.iter_mut().enumerate() {
+            let bit = position * WIDTH;
+            let word = window[bit / 8..].first_chunk().map_or(0, |word| u64::from_be_bytes(*word));
+            *value = (word << (bit % 8) >> (64 - WIDTH)) as i64;
+        }
+    }
+}

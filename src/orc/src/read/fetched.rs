@@ -1,0 +1,36 @@
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+
+/// Parts of a file that the caller has read. Collect it from pairs of an offset and the bytes there.
+///
+/// Each range that the reader names must lie within one part, so ranges may be read joined together.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    parts: Vec<(u64, Bytes)>,
+}
+
+impl FromIterator<(u64, Bytes)> for Fetched {
+    fn from_iter<I: IntoIterator<Item = (u64, Bytes)>>(parts: I) -> Self {
+        let mut parts: Vec<_> = parts.into_iter().collect();
+        parts.sort_by_key(|(offset, _)| *offset);
+        Self { parts }
+    }
+}
+
+impl Fetched {
+    pub(crate) fn get(&self, range: &Range<u64>) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let candidates = &self.parts[..self.parts.partition_point(|(offset, _)| *offset <= range.start)];
+        candidates
+            .iter()
+            .rev()
+            .find(|(offset, bytes)| range.end - offset <= bytes.len() as u64)
+            .map(|(offset, bytes)| bytes.slice((range.start - offset) as usize..(range.end - offset) as usize))
+            .ok_or_else(|| Error::Invalid(format!("bytes {range:?} of the file were not fetched")))
+    }
+}

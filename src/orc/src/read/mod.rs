@@ -1,0 +1,65 @@
+//! The reader.
+
+mod bitpack;
+mod bytes_rle;
+mod column;
+mod fetched;
+mod index;
+mod integer_rle;
+mod numbers;
+mod projection;
+mod selection;
+mod stream;
+mod strings;
+mod stripe;
+mod tail;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+pub use fetched::Fetched;
+pub use index::RowIndex;
+pub use projection::Projection;
+pub use selection::{Batch, Selection, StripeReader};
+pub use stripe::Stripe;
+pub use tail::{FileTail, StripeInfo, TailStep};
+
+use crate::error::{Result, corrupt};
+use crate::form::Form;
+use crate::time::Calendar;
+
+/// How to decode.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The form of the arrays.
+    pub form: Form,
+    /// The most rows in a batch. Batches of very long values are made smaller.
+    pub batch_rows: usize,
+    /// The calendar of a file that does not name one.
+    pub default_calendar: Calendar,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self { form: Form::default(), batch_rows: 8192, default_calendar: Calendar::default() }
+    }
+}
+
+/// Decodes a whole file that is in memory. `paths` are as for [`Projection::new`].
+pub fn read_bytes(file: Bytes, paths: &[&[usize]], options: &ReadOptions) -> Result<Vec<RecordBatch>> {
+    let TailStep::Done(tail) = FileTail::parse(file.len() as u64, &file)? else {
+        return Err(corrupt("its footer is longer than the file"));
+    };
+    let tail = Arc::from(tail);
+    let projection = Projection::new(FileTail::schema(&tail), paths)?;
+    let fetched = Fetched::from_iter([(0, file)]);
+    let mut batches = Vec::new();
+    for index in 0..tail.stripes().len() {
+        for batch in Stripe::parse(&tail, index, &fetched)?.select_all(&projection)?.decode(fetched.clone(), options) {
+            batches.push(batch?.rows);
+        }
+    }
+    Ok(batches)
+}

@@ -1,0 +1,85 @@
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::fetched::Fetched;
+use super::tail::{FileTail, MAX_METADATA, StripeInfo};
+use crate::error::{Error, Result, corrupt};
+use crate::proto::{self, encoding_kind};
+
+/// A stripe whose footer has been read.
+#[derive(Clone, Debug)]
+pub struct Stripe {
+    pub(crate) tail: Arc<FileTail>,
+    pub(crate) info: StripeInfo,
+    layout: Arc<Layout>,
+}
+
+#[derive(Debug)]
+struct Layout {
+    /// By column and stream kind.
+    streams: HashMap<(u32, u32), Range<u64>>,
+    encodings: Vec<proto::ColumnEncoding>,
+    time_zone: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Encoding {
+    pub rle_v2: bool,
+    pub dictionary_size: Option<usize>,
+}
+
+impl Stripe {
+    /// Parses the footer of stripe number `index`, from the bytes at its [`StripeInfo::footer_range`].
+    pub fn parse(tail: &Arc<FileTail>, index: usize, fetched: &Fetched) -> Result<Self> {
+        let info = tail.stripes().get(index).ok_or_else(|| Error::Invalid(format!("there is no stripe {index}")))?;
+        let footer: proto::StripeFooter = message(tail, fetched, &info.footer_range, "stripe footer")?;
+
+        let mut streams = HashMap::with_capacity(footer.streams.len());
+        let mut start = info.range.start;
+        for stream in &footer.streams {
+            let end = start.saturating_add(stream.length());
+            if end > info.footer_range.start {
+                return Err(corrupt(format!("the streams of stripe {index} do not fit in it")));
+            }
+            streams.insert((stream.column(), stream.kind()), start..end);
+            start = end;
+        }
+        let time_zone = footer.time_zone.filter(|zone| !zone.is_empty());
+        let layout = Arc::new(Layout { streams, encodings: footer.encodings, time_zone });
+        Ok(Self { tail: Arc::clone(tail), info: info.clone(), layout })
+    }
+
+    pub(super) fn stream(&self, column: u32, kind: u32) -> Option<Range<u64>> {
+        self.layout.streams.get(&(column, kind)).cloned()
+    }
+
+    pub(super) fn time_zone(&self) -> Option<&str> {
+        self.layout.time_zone.as_deref()
+    }
+
+    pub(super) fn encoding(&self, column: u32) -> Result<Encoding> {
+        let raw = self.layout.encodings.get(column as usize);
+        let raw = raw.ok_or_else(|| corrupt(format!("a stripe has no encoding for column {column}")))?;
+        let size = Some(raw.dictionary_size() as usize);
+        let (rle_v2, dictionary_size) = match raw.kind() {
+            encoding_kind::DIRECT => (false, None),
+            encoding_kind::DIRECT_V2 => (true, None),
+            encoding_kind::DICTIONARY => (false, size),
+            encoding_kind::DICTIONARY_V2 => (true, size),
+            other => return Err(Error::Unsupported(format!("ORC column encoding number {other}"))),
+        };
+        Ok(Encoding { rle_v2, dictionary_size })
+    }
+}
+
+pub(super) fn message<M: Message + Default>(
+    tail: &FileTail,
+    fetched: &Fetched,
+    range: &Range<u64>,
+    what: &str,
+) -> Result<M> {
+    proto::decode(&tail.codec.expand_all(&fetched.get(range)?, MAX_METADATA, what)?, what)
+}

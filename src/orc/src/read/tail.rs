@@ -1,0 +1,227 @@
+//! The end of a file: its postscript, its footer and its stripe statistics.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use crate::compression::{Codec, Compression, MAX_BLOCK_SIZE};
+use crate::error::{Error, Result, corrupt};
+use crate::proto::{self, MAGIC, calendar_kind};
+use crate::statistics::{Provenance, Statistics};
+use crate::time::Calendar;
+use crate::types::{Type, unflatten};
+
+/// Holds the whole tail of most files.
+const FIRST_READ: u64 = 16 * 1024;
+const DEFAULT_BLOCK_SIZE: u64 = 256 * 1024;
+/// The most that a footer, a stripe footer or a row index may expand to.
+pub(super) const MAX_METADATA: usize = 256 << 20;
+
+/// Where a stripe is, and which rows it holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StripeInfo {
+    /// The position in the file of its first row.
+    pub first_row: u64,
+    /// How many rows it has.
+    pub rows: u64,
+    /// All of its bytes.
+    pub range: Range<u64>,
+    /// The bytes that [`Stripe::parse`](super::Stripe::parse) needs.
+    pub footer_range: Range<u64>,
+    pub(crate) index_length: u64,
+}
+
+/// What [`FileTail::parse`] found.
+#[derive(Debug)]
+pub enum TailStep {
+    /// The tail.
+    Done(Box<FileTail>),
+    /// The tail is longer than the bytes given. Call again with these.
+    Need(Range<u64>),
+}
+
+/// Everything that a file says about itself.
+#[derive(Debug)]
+pub struct FileTail {
+    pub(crate) codec: Codec,
+    pub(crate) provenance: Provenance,
+    footer: proto::Footer,
+    schema: Type,
+    stripes: Vec<StripeInfo>,
+    compressed_metadata: Vec<u8>,
+    metadata: OnceLock<proto::Metadata>,
+}
+
+impl FileTail {
+    /// The bytes to try first for a file of this length.
+    ///
+    /// The length is the caller's to give: a file that is still being written is whole up to its last footer.
+    pub fn range(file_length: u64) -> Range<u64> {
+        file_length.saturating_sub(FIRST_READ)..file_length
+    }
+
+    /// Parses the last bytes of a file. A file of length 0, which Hive writes, has no columns and no rows.
+    pub fn parse(file_length: u64, suffix: &[u8]) -> Result<TailStep> {
+        if file_length == 0 {
+            return Ok(TailStep::Done(Box::new(Self::empty())));
+        }
+        let not_orc = || corrupt("it does not end in an ORC postscript, so it is cut short or is not ORC");
+        let (&postscript_length, rest) = suffix.split_last().ok_or_else(not_orc)?;
+        let (rest, postscript) = rest.split_at(rest.len().checked_sub(postscript_length.into()).ok_or_else(not_orc)?);
+        let postscript: proto::PostScript = proto::decode(postscript, "postscript").map_err(|_| not_orc())?;
+        // Hive 0.11 left the magic out here, and at first the version too.
+        let plausible = postscript.footer_length.is_some() && postscript.compression.is_some();
+        if postscript.magic.as_deref().map_or(!plausible, |magic| magic != MAGIC) {
+            return Err(not_orc());
+        }
+        if postscript.format_version.first().is_some_and(|&major| major > 0) {
+            return Err(Error::Unsupported(format!("ORC format version {:?}", postscript.format_version)));
+        }
+
+        let (footer_length, metadata_length) = (postscript.footer_length(), postscript.metadata_length());
+        let tail_length =
+            footer_length.saturating_add(metadata_length).saturating_add(u64::from(postscript_length) + 1);
+        let tail_start = file_length.checked_sub(tail_length).ok_or_else(not_orc)?;
+        if tail_length > MAX_METADATA as u64 {
+            return Err(Error::Unsupported(format!("a footer of more than {} MiB", MAX_METADATA >> 20)));
+        }
+        if tail_length > suffix.len() as u64 {
+            return Ok(TailStep::Need(tail_start..file_length));
+        }
+        let (rest, footer) = rest.split_at(rest.len() - footer_length as usize);
+        let compressed_metadata = rest[rest.len() - metadata_length as usize..].to_vec();
+
+        let codec = codec(&postscript)?;
+        let footer: proto::Footer = proto::decode(&codec.expand_all(footer, MAX_METADATA, "footer")?, "footer")?;
+        if footer.encryption.as_ref().is_some_and(|encryption| !encryption.is_empty()) {
+            return Err(Error::Unsupported("ORC column encryption".into()));
+        }
+        Ok(TailStep::Done(Box::new(Self {
+            codec,
+            provenance: Provenance { writer: footer.writer(), version: postscript.writer_version() },
+            schema: unflatten(&footer.types)?,
+            stripes: stripes(&footer, tail_start)?,
+            footer,
+            compressed_metadata,
+            metadata: OnceLock::new(),
+        })))
+    }
+
+    fn empty() -> Self {
+        Self {
+            codec: Codec { kind: Compression::None, block_size: 0 },
+            provenance: Provenance { writer: 0, version: 0 },
+            footer: proto::Footer::default(),
+            schema: Type::Struct(Vec::new()),
+            stripes: Vec::new(),
+            compressed_metadata: Vec::new(),
+            metadata: OnceLock::new(),
+        }
+    }
+
+    /// The type of a row.
+    pub fn schema(&self) -> &Type {
+        &self.schema
+    }
+
+    /// How many rows the file has.
+    pub fn rows(&self) -> u64 {
+        self.stripes.last().map_or(0, |stripe| stripe.first_row + stripe.rows)
+    }
+
+    /// The stripes, in order.
+    pub fn stripes(&self) -> &[StripeInfo] {
+        &self.stripes
+    }
+
+    /// The codec.
+    pub fn compression(&self) -> Compression {
+        self.codec.kind
+    }
+
+    /// The rows in a row group, or 0 if there is no row index.
+    pub fn row_index_stride(&self) -> u64 {
+        self.footer.row_index_stride().into()
+    }
+
+    /// The calendar, if the file names one.
+    pub fn calendar(&self) -> Option<Calendar> {
+        match self.footer.calendar() {
+            calendar_kind::HYBRID => Some(Calendar::Hybrid),
+            calendar_kind::PROLEPTIC => Some(Calendar::Proleptic),
+            _ => None,
+        }
+    }
+
+    /// A value of the user metadata.
+    pub fn user_metadata(&self, name: &str) -> Option<&[u8]> {
+        self.footer.metadata.iter().rfind(|item| item.name() == name.as_bytes()).map(proto::UserMetadata::value)
+    }
+
+    /// The statistics of the column at `path`, for the whole file.
+    pub fn statistics(&self, path: &[usize]) -> Option<Statistics> {
+        self.statistics_among(&self.footer.statistics, path)
+    }
+
+    /// The statistics of the column at `path`, for one stripe.
+    pub fn stripe_statistics(&self, stripe: usize, path: &[usize]) -> Option<Statistics> {
+        self.statistics_among(&self.raw_stripe_statistics(stripe)?.columns, path)
+    }
+
+    fn raw_stripe_statistics(&self, stripe: usize) -> Option<&proto::StripeStatistics> {
+        // Statistics only save work, so damaged ones are as good as none.
+        let metadata = self.metadata.get_or_init(|| {
+            let bytes = self.codec.expand_all(&self.compressed_metadata, MAX_METADATA, "stripe statistics");
+            bytes.and_then(|bytes| proto::decode(&bytes, "stripe statistics")).unwrap_or_default()
+        });
+        metadata.stripes.get(stripe).filter(|_| metadata.stripes.len() == self.stripes.len())
+    }
+
+    fn statistics_among(&self, columns: &[Vec<u8>], path: &[usize]) -> Option<Statistics> {
+        let (column, ty) = self.schema.locate(path)?;
+        Statistics::decode(columns.get(column as usize)?, ty, self.provenance)
+    }
+
+    /// The bytes of strings that a column holds in the whole file, or 0 if that is not known.
+    pub(super) fn string_bytes(&self, column: u32) -> u64 {
+        let raw = self.footer.statistics.get(column as usize);
+        let statistics = raw.and_then(|raw| proto::decode::<proto::ColumnStatistics>(raw, "statistics").ok());
+        let total =
+            statistics.and_then(|s| s.strings.map(|s| s.total_length()).or(s.binaries.map(|b| b.total_length())));
+        total.and_then(|total| u64::try_from(total).ok()).unwrap_or(0)
+    }
+}
+
+fn codec(postscript: &proto::PostScript) -> Result<Codec> {
+    let kind = Compression::from_code(postscript.compression())?;
+    let block_size = postscript.block_size.unwrap_or(DEFAULT_BLOCK_SIZE);
+    if kind != Compression::None && !(1..=MAX_BLOCK_SIZE as u64).contains(&block_size) {
+        return Err(corrupt(format!("its compression block size is {block_size}")));
+    }
+    Ok(Codec { kind, block_size: block_size as usize })
+}
+
+fn stripes(footer: &proto::Footer, tail_start: u64) -> Result<Vec<StripeInfo>> {
+    let (mut first_row, mut previous_end) = (0_u64, 0);
+    let mut stripes = Vec::with_capacity(footer.stripes.len());
+    for raw in &footer.stripes {
+        let footer_start = raw.offset().saturating_add(raw.index_length()).saturating_add(raw.data_length());
+        let end = footer_start.saturating_add(raw.footer_length());
+        let next_row = first_row.saturating_add(raw.rows());
+        if raw.offset() < previous_end || end > tail_start || next_row > i64::MAX as u64 {
+            return Err(corrupt(format!("stripe {} does not fit in it", stripes.len())));
+        }
+        stripes.push(StripeInfo {
+            first_row,
+            rows: raw.rows(),
+            range: raw.offset()..end,
+            footer_range: footer_start..end,
+            index_length: raw.index_length(),
+        });
+        (first_row, previous_end) = (next_row, end);
+    }
+    match footer.rows {
+        Some(rows) if rows != first_row => Err(corrupt(format!("it claims {rows} rows, but its stripes {first_row}"))),
+        _ => Ok(stripes),
+    }
+}

@@ -1,0 +1,114 @@
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
+
+use super::ORC_EPOCH;
+use crate::error::{Error, Result};
+
+/// `java.util.TimeZone` knows no history before 1900, and uses today's standard offset there.
+const YEAR_1900: i64 = -2_208_988_800;
+const JANUARY_2036: i64 = 2_082_758_400;
+const JULY_2036: i64 = 2_098_483_200;
+
+/// Names that only Java knows.
+const JAVA_ALIASES: [(&str, &str); 28] = [
+    ("ACT", "Australia/Darwin"),
+    ("AET", "Australia/Sydney"),
+    ("AGT", "America/Argentina/Buenos_Aires"),
+    ("ART", "Africa/Cairo"),
+    ("AST", "America/Anchorage"),
+    ("BET", "America/Sao_Paulo"),
+    ("BST", "Asia/Dhaka"),
+    ("CAT", "Africa/Harare"),
+    ("CNT", "America/St_Johns"),
+    ("CST", "America/Chicago"),
+    ("CTT", "Asia/Shanghai"),
+    ("EAT", "Africa/Addis_Ababa"),
+    ("ECT", "Europe/Paris"),
+    ("EST", "GMT-05:00"),
+    ("HST", "GMT-10:00"),
+    ("IET", "America/Indiana/Indianapolis"),
+    ("IST", "Asia/Kolkata"),
+    ("JST", "Asia/Tokyo"),
+    ("MIT", "Pacific/Apia"),
+    ("MST", "GMT-07:00"),
+    ("NET", "Asia/Yerevan"),
+    ("NST", "Pacific/Auckland"),
+    ("PLT", "Asia/Karachi"),
+    ("PNT", "America/Phoenix"),
+    ("PRT", "America/Puerto_Rico"),
+    ("PST", "America/Los_Angeles"),
+    ("SST", "Pacific/Guadalcanal"),
+    ("VST", "Asia/Ho_Chi_Minh"),
+];
+
+/// The zone that a stripe's timestamps were written in.
+#[derive(Clone, Debug)]
+pub struct Zone {
+    rules: Option<TimeZone>,
+    standard_offset: i64,
+}
+
+impl Zone {
+    pub const UTC: Self = Self { rules: None, standard_offset: 0 };
+
+    pub fn named(name: &str) -> Result<Self> {
+        let name = JAVA_ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, zone)| zone);
+        if matches!(name, "UTC" | "GMT" | "Etc/UTC") {
+            return Ok(Self::UTC);
+        }
+        if let Some(standard_offset) = custom_offset(name) {
+            return Ok(Self { rules: None, standard_offset });
+        }
+        let rules = TimeZone::get(name).map_err(|_| Error::Unsupported(format!("the writer's time zone '{name}'")))?;
+        let standard_offset = offset_at(&rules, JANUARY_2036).min(offset_at(&rules, JULY_2036));
+        Ok(Self { rules: Some(rules), standard_offset })
+    }
+
+    /// The instant at which this zone's clocks showed ORC's epoch.
+    pub fn epoch(&self) -> i64 {
+        ORC_EPOCH - self.offset(ORC_EPOCH - self.standard_offset)
+    }
+
+    pub fn offset(&self, instant: i64) -> i64 {
+        match &self.rules {
+            Some(rules) if instant >= YEAR_1900 => offset_at(rules, instant),
+            _ => self.standard_offset,
+        }
+    }
+}
+
+fn offset_at(rules: &TimeZone, instant: i64) -> i64 {
+    let offset: Offset = rules.to_offset(Timestamp::from_second(instant).unwrap_or(Timestamp::MAX));
+    offset.seconds().into()
+}
+
+/// Java's `GMT+08:00`, in seconds.
+fn custom_offset(name: &str) -> Option<i64> {
+    let (sign, time) = name.strip_prefix("GMT")?.split_at_checked(1)?;
+    let (hours, minutes) = time.split_once(':').unwrap_or((time, "0"));
+    let seconds = i64::from(hours.parse::<u8>().ok()?) * 3600 + i64::from(minutes.parse::<u8>().ok()?) * 60;
+    match sign {
+        "+" => Some(seconds),
+        "-" => Some(-seconds),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_java_alias_resolves() {
+        for (alias, _) in JAVA_ALIASES {
+            assert_ne!(Zone::named(alias).unwrap().standard_offset, 0, "{alias}");
+        }
+    }
+
+    #[test]
+    fn custom_ids_have_the_sign_that_java_gives_them() {
+        assert_eq!(Zone::named("GMT+08:00").unwrap().offset(0), 8 * 3600);
+        assert_eq!(Zone::named("GMT-03:30").unwrap().offset(0), -3 * 3600 - 1800);
+        assert!(Zone::named("Mars/Olympus").is_err());
+    }
+}

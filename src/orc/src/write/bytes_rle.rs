@@ -1,0 +1,103 @@
+//! Run-length encoding of bytes, and of the booleans packed into them.
+
+use arrow::buffer::BooleanBuffer;
+
+use super::stream::{EncodedStream, OutStream, split_repeats};
+use crate::compression::Codec;
+
+const SHORTEST_RUN: usize = 3;
+const LONGEST_RUN: usize = 130;
+const LONGEST_LITERALS: usize = 128;
+const PENDING_LIMIT: usize = 64 * LONGEST_RUN;
+
+pub struct ByteEncoder {
+    stream: OutStream,
+    pending: Vec<u8>,
+}
+
+impl ByteEncoder {
+    pub fn new(codec: Codec) -> Self {
+        Self { stream: OutStream::new(codec), pending: Vec::new() }
+    }
+
+    pub fn write(&mut self, bytes: impl IntoIterator<Item = u8>) {
+        self.pending.extend(bytes);
+        if self.pending.len() >= PENDING_LIMIT {
+            self.flush();
+        }
+    }
+
+    pub fn start_group(&mut self) {
+        self.start_group_at(&[0]);
+    }
+
+    fn start_group_at(&mut self, inside_run: &[u64]) {
+        self.flush();
+        self.stream.start_group_at(inside_run);
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.stream.buffered_bytes() + self.pending.len()
+    }
+
+    pub fn finish(&mut self, kind: u32) -> EncodedStream {
+        self.flush();
+        self.stream.finish(kind)
+    }
+
+    fn flush(&mut self) {
+        self.stream.append(|output| {
+            split_repeats(&self.pending, SHORTEST_RUN, |bytes, repeated| {
+                for run in bytes.chunks(if repeated { LONGEST_RUN } else { LONGEST_LITERALS }) {
+                    if repeated && run.len() >= SHORTEST_RUN {
+                        output.extend([(run.len() - SHORTEST_RUN) as u8, run[0]]);
+                    } else {
+                        output.push((256 - run.len()) as u8);
+                        output.extend_from_slice(run);
+                    }
+                }
+            });
+        });
+        self.pending.clear();
+    }
+}
+
+pub struct BooleanEncoder {
+    bytes: ByteEncoder,
+    /// Fewer than eight bits that wait for their byte to fill, the first in the lowest place.
+    waiting: u128,
+    waiting_bits: usize,
+}
+
+impl BooleanEncoder {
+    pub fn new(codec: Codec) -> Self {
+        Self { bytes: ByteEncoder::new(codec), waiting: 0, waiting_bits: 0 }
+    }
+
+    pub fn write(&mut self, bits: &BooleanBuffer) {
+        let words = bits.bit_chunks();
+        words.iter().for_each(|word| self.push(word, 64));
+        self.push(words.remainder_bits(), words.remainder_len());
+    }
+
+    fn push(&mut self, word: u64, bits: usize) {
+        self.waiting |= u128::from(word) << self.waiting_bits;
+        let whole_bytes = (self.waiting_bits + bits) / 8;
+        self.bytes.write(self.waiting.to_le_bytes().into_iter().take(whole_bytes).map(u8::reverse_bits));
+        self.waiting >>= 8 * whole_bytes;
+        self.waiting_bits = (self.waiting_bits + bits) % 8;
+    }
+
+    pub fn start_group(&mut self) {
+        self.bytes.start_group_at(&[0, self.waiting_bits as u64]);
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.bytes.buffered_bytes()
+    }
+
+    pub fn finish(&mut self, kind: u32) -> EncodedStream {
+        self.push(0, (8 - self.waiting_bits) % 8);
+        self.bytes.finish(kind)
+    }
+}

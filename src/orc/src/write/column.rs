@@ -1,0 +1,235 @@
+//! The tree of column encoders: nulls, row groups, and the nested types.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::compute::filter;
+use arrow::datatypes::Int8Type;
+
+use super::bytes_rle::{BooleanEncoder, ByteEncoder};
+use super::integer_rle::IntegerEncoder;
+use super::numbers::{DecimalEncoder, FloatEncoder, IntegerColumnEncoder, TimestampEncoder};
+use super::stream::EncodedStream;
+use super::strings::StringEncoder;
+use super::{WriteOptions, statistics};
+use crate::error::{Error, Result};
+use crate::form::span;
+use crate::proto::stream_kind::{DATA, LENGTH, PRESENT};
+use crate::proto::{self, ColumnStatistics, encoding_kind};
+use crate::types::Type;
+
+/// Encodes the values of one column, which come without their nulls.
+pub trait ValueEncoder: Send {
+    /// Returns the statistics that depend on the type.
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics>;
+    fn start_group(&mut self);
+    fn buffered_bytes(&self) -> usize;
+    /// Ends the stripe. Returns the streams in the order of their index positions, and the dictionary's size.
+    fn finish(&mut self) -> (Vec<EncodedStream>, Option<u32>);
+}
+
+pub struct ColumnEncoder {
+    ty: Type,
+    rle_v2: bool,
+    present: BooleanEncoder,
+    values: Option<Box<dyn ValueEncoder>>,
+    children: Vec<ColumnEncoder>,
+    groups: Vec<ColumnStatistics>,
+}
+
+/// One column of a finished stripe.
+pub struct EncodedColumn {
+    pub encoding: proto::ColumnEncoding,
+    pub streams: Vec<EncodedStream>,
+    pub summary: ColumnStatistics,
+    groups: Vec<ColumnStatistics>,
+}
+
+impl ColumnEncoder {
+    pub fn new(ty: &Type, options: &WriteOptions) -> Self {
+        let values: Option<Box<dyn ValueEncoder>> = match ty {
+            Type::Struct(_) => None,
+            Type::Boolean => Some(Box::new(Booleans(BooleanEncoder::new(options.codec())))),
+            Type::TinyInt | Type::Union(_) => Some(Box::new(Bytes(ByteEncoder::new(options.codec())))),
+            Type::SmallInt | Type::Int | Type::BigInt | Type::Date => {
+                Some(Box::new(IntegerColumnEncoder::new(options)))
+            }
+            Type::Float | Type::Double => Some(Box::new(FloatEncoder::new(options))),
+            Type::Decimal { .. } => Some(Box::new(DecimalEncoder::new(options))),
+            Type::Timestamp | Type::Instant => Some(Box::new(TimestampEncoder::new(options))),
+            Type::String | Type::Varchar(_) | Type::Char(_) | Type::Binary => {
+                Some(Box::new(StringEncoder::new(ty, options)))
+            }
+            Type::Array(_) | Type::Map(..) => Some(Box::new(Lengths(IntegerEncoder::new(options, false)))),
+        };
+        let has_integers = !matches!(
+            ty,
+            Type::Struct(_) | Type::Union(_) | Type::Boolean | Type::TinyInt | Type::Float | Type::Double
+        );
+        Self {
+            ty: ty.clone(),
+            rle_v2: has_integers && !options.format_0_11,
+            present: BooleanEncoder::new(options.codec()),
+            values,
+            children: ty.children().into_iter().map(|child| Self::new(child, options)).collect(),
+            groups: Vec::new(),
+        }
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    /// Calls `visitor` on this column and all below it, in the order of their ids.
+    pub fn visit(&self, visitor: &mut impl FnMut(&Self)) {
+        visitor(self);
+        self.children.iter().for_each(|child| child.visit(visitor));
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.present.buffered_bytes() + self.values.as_ref().map_or(0, |values| values.buffered_bytes())
+    }
+
+    pub fn start_group(&mut self) {
+        self.groups.push(statistics::empty(&self.ty));
+        self.present.start_group();
+        self.values.iter_mut().for_each(|values| values.start_group());
+        self.children.iter_mut().for_each(Self::start_group);
+    }
+
+    /// `array` must be the stored form of this column's type.
+    pub fn write(&mut self, array: &ArrayRef) -> Result<()> {
+        if array.is_empty() {
+            return Ok(());
+        }
+        let values = match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => {
+                self.present.write(nulls.inner());
+                filter(array, &BooleanArray::new(nulls.inner().clone(), None))?
+            }
+            None => {
+                self.present.write(&BooleanBuffer::new_set(array.len()));
+                array.clone()
+            }
+        };
+
+        let own = if matches!(self.ty, Type::Union(_)) { values.as_struct().column(0) } else { &values };
+        let mut summary = match &mut self.values {
+            Some(encoder) => encoder.write(own)?,
+            None => ColumnStatistics::default(),
+        };
+        (summary.values, summary.has_null) = (Some(values.len() as u64), Some(values.len() < array.len()));
+        if let Some(group) = self.groups.last_mut() {
+            statistics::merge(group, &summary);
+        }
+        let below = self.child_values(&values)?;
+        self.children.iter_mut().zip(below).try_for_each(|(child, values)| child.write(&values))
+    }
+
+    fn child_values(&self, values: &ArrayRef) -> Result<Vec<ArrayRef>> {
+        let elements =
+            |all: &ArrayRef, offsets: &OffsetBuffer<i32>| all.slice(span(offsets).start, span(offsets).len());
+        Ok(match &self.ty {
+            Type::Array(_) => vec![elements(values.as_list::<i32>().values(), values.as_list::<i32>().offsets())],
+            Type::Map(..) => {
+                let map = values.as_map();
+                vec![elements(map.keys(), map.offsets()), elements(map.values(), map.offsets())]
+            }
+            Type::Struct(_) => values.as_struct().columns().to_vec(),
+            Type::Union(variants) => {
+                let members = values.as_struct().columns();
+                let tags = members[0].as_primitive::<Int8Type>();
+                if !tags.iter().all(|tag| tag.is_some_and(|tag| (0..variants.len() as i8).contains(&tag))) {
+                    return Err(Error::Invalid(format!("a value of {} has no valid tag", self.ty)));
+                }
+                let of_variant = |(tag, member)| filter(member, &BooleanArray::from_unary(tags, |own| own == tag));
+                (0..).zip(members[1..].iter().map(AsRef::as_ref)).map(of_variant).collect::<Result<_, _>>()?
+            }
+            _ => Vec::new(),
+        })
+    }
+
+    /// Appends this column and all below it to `columns`, and leaves them empty for the next stripe.
+    pub fn finish_stripe(&mut self, columns: &mut Vec<EncodedColumn>) {
+        let groups = std::mem::take(&mut self.groups);
+        let mut summary = statistics::empty(&self.ty);
+        groups.iter().for_each(|group| statistics::merge(&mut summary, group));
+
+        let (mut streams, dictionary_size) = self.values.as_mut().map(|values| values.finish()).unwrap_or_default();
+        let present = self.present.finish(PRESENT);
+        if summary.has_null() {
+            streams.insert(0, present);
+        }
+        let kind = match (dictionary_size, self.rle_v2) {
+            (None, false) => encoding_kind::DIRECT,
+            (None, true) => encoding_kind::DIRECT_V2,
+            (Some(_), false) => encoding_kind::DICTIONARY,
+            (Some(_), true) => encoding_kind::DICTIONARY_V2,
+        };
+        let encoding = proto::ColumnEncoding { kind: Some(kind), dictionary_size };
+        columns.push(EncodedColumn { encoding, streams, summary, groups });
+        self.children.iter_mut().for_each(|child| child.finish_stripe(columns));
+    }
+}
+
+impl EncodedColumn {
+    pub fn row_index(&self) -> proto::RowIndex {
+        let entry = |(group, summary)| proto::RowIndexEntry {
+            positions: self.streams.iter().filter_map(|s| s.positions.get::<usize>(group)).flatten().copied().collect(),
+            statistics: Some(statistics::encode(summary)),
+        };
+        proto::RowIndex { groups: self.groups.iter().enumerate().map(entry).collect() }
+    }
+}
+
+/// Implements the methods of [`ValueEncoder`] that only pass through to its streams.
+macro_rules! streams {
+    ($this:ident: $($stream:expr => $kind:expr),+) => {
+        fn start_group(&mut $this) {
+            $($stream.start_group();)+
+        }
+
+        fn buffered_bytes(&$this) -> usize {
+            [$($stream.buffered_bytes()),+].iter().sum()
+        }
+
+        fn finish(&mut $this) -> (Vec<EncodedStream>, Option<u32>) {
+            (vec![$($stream.finish($kind)),+], None)
+        }
+    };
+}
+pub(super) use streams;
+
+struct Booleans(BooleanEncoder);
+
+impl ValueEncoder for Booleans {
+    streams!(self: self.0 => DATA);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        self.0.write(values.as_boolean().values());
+        Ok(statistics::of_booleans(values.as_boolean().true_count()))
+    }
+}
+
+struct Bytes(ByteEncoder);
+
+impl ValueEncoder for Bytes {
+    streams!(self: self.0 => DATA);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        let values = values.as_primitive::<Int8Type>().values();
+        self.0.write(values.iter().map(|&value| value as u8));
+        Ok(statistics::of_integers(values.iter().map(|&value| value.into())))
+    }
+}
+
+struct Lengths(IntegerEncoder);
+
+impl ValueEncoder for Lengths {
+    streams!(self: self.0 => LENGTH);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        let offsets = values.as_map_opt().map_or_else(|| values.as_list::<i32>().offsets(), |map| map.offsets());
+        self.0.write(offsets.lengths().map(|length| length as i64));
+        Ok(ColumnStatistics::default())
+    }
+}

@@ -1,0 +1,156 @@
+//! Integer run-length encoding, versions 1 and 2.
+
+use super::WriteOptions;
+use super::stream::{EncodedStream, OutStream, put_varint, split_repeats, zigzag};
+use crate::widths::width_code;
+
+const LONGEST_RUN: usize = 512;
+const PENDING_LIMIT: usize = 16 * LONGEST_RUN;
+const DIRECT: u8 = 1 << 6;
+const DELTA: u8 = 3 << 6;
+
+pub struct IntegerEncoder {
+    stream: OutStream,
+    version_2: bool,
+    signed: bool,
+    pending: Vec<i64>,
+}
+
+impl IntegerEncoder {
+    pub fn new(options: &WriteOptions, signed: bool) -> Self {
+        Self { stream: OutStream::new(options.codec()), version_2: !options.format_0_11, signed, pending: Vec::new() }
+    }
+
+    pub fn write(&mut self, values: impl IntoIterator<Item = i64>) {
+        self.pending.extend(values);
+        if self.pending.len() >= PENDING_LIMIT {
+            self.encode(self.pending.len() - self.pending.len() % LONGEST_RUN);
+        }
+    }
+
+    /// Runs end with their row group, so a reader never has to skip into one.
+    pub fn start_group(&mut self) {
+        self.encode(self.pending.len());
+        self.stream.start_group_at(&[0]);
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.stream.buffered_bytes() + size_of_val(self.pending.as_slice())
+    }
+
+    pub fn finish(&mut self, kind: u32) -> EncodedStream {
+        self.encode(self.pending.len());
+        self.stream.finish(kind)
+    }
+
+    fn encode(&mut self, count: usize) {
+        self.stream.append(|output| {
+            let mut runs = Runs { output, signed: self.signed };
+            match self.version_2 {
+                true => self.pending[..count].chunks(LONGEST_RUN).for_each(|window| runs.version_2(window)),
+                false => runs.version_1(&self.pending[..count]),
+            }
+        });
+        self.pending.drain(..count);
+    }
+}
+
+struct Runs<'a> {
+    output: &'a mut Vec<u8>,
+    signed: bool,
+}
+
+impl Runs<'_> {
+    fn raw(&self, value: i64) -> u64 {
+        if self.signed { zigzag(value) } else { value as u64 }
+    }
+
+    fn version_1(&mut self, values: &[i64]) {
+        split_repeats(values, 3, |values, repeated| {
+            for run in values.chunks(128) {
+                let listed = if repeated && run.len() >= 3 {
+                    self.output.extend([run.len() as u8 - 3, 0]);
+                    &run[..1]
+                } else {
+                    self.output.push((256 - run.len()) as u8);
+                    run
+                };
+                listed.iter().for_each(|&value| put_varint(self.raw(value), self.output));
+            }
+        });
+    }
+
+    fn version_2(&mut self, window: &[i64]) {
+        let width = aligned_width(window.iter().fold(0, |bits, &value| bits | self.raw(value)));
+        if self.deltas(window, width) {
+            return;
+        }
+        // A run of its own costs two headers and a value, so narrow values must repeat longer to earn one.
+        let shortest = (48 / width + 1).max(3);
+        split_repeats(window, shortest, |values, repeated| {
+            let width = aligned_width(values.iter().fold(0, |bits, &value| bits | self.raw(value)));
+            if repeated && values.len() <= 10 {
+                let (raw, bytes) = (self.raw(values[0]), width.div_ceil(8));
+                self.output.push(((bytes - 1) << 3 | (values.len() - 3)) as u8);
+                self.output.extend_from_slice(&raw.to_be_bytes()[8 - bytes..]);
+            } else if !self.deltas(values, width) {
+                self.header(DIRECT, width_code(width), values.len());
+                let signed = self.signed;
+                pack(values.iter().map(|&value| if signed { zigzag(value) } else { value as u64 }), width, self.output);
+            }
+        });
+    }
+
+    /// Writes values that only rise or only fall, if their steps are narrower than `direct_width`.
+    fn deltas(&mut self, values: &[i64], direct_width: usize) -> bool {
+        let [first, second, _, _, ..] = *values else { return false };
+        let Some(first_step) = second.checked_sub(first) else { return false };
+        let (mut fixed, mut all_bits) = (true, 0);
+        for pair in values[1..].windows(2) {
+            match pair[1].checked_sub(pair[0]) {
+                Some(step) if step == 0 || (step < 0) == (first_step < 0) => {
+                    fixed &= step == first_step;
+                    all_bits |= step.unsigned_abs();
+                }
+                _ => return false,
+            }
+        }
+        // Code 0 means a fixed step, so one bit cannot be named. Java's writer never starts other runs with a zero step.
+        let width = aligned_width(all_bits).max(2);
+        if !fixed && (width >= direct_width || first_step == 0) {
+            return false;
+        }
+        self.header(DELTA, if fixed { 0 } else { width_code(width) }, values.len());
+        put_varint(self.raw(first), self.output);
+        put_varint(zigzag(first_step), self.output);
+        if !fixed {
+            pack(values[1..].windows(2).map(|pair| pair[1].abs_diff(pair[0])), width, self.output);
+        }
+        true
+    }
+
+    fn header(&mut self, kind: u8, code: usize, count: usize) {
+        self.output.extend([kind | (code << 1 | (count - 1) >> 8) as u8, (count - 1) as u8]);
+    }
+}
+
+/// Values that keep to byte boundaries compress better than tighter ones, and unpack faster.
+fn aligned_width(all_bits: u64) -> usize {
+    match 64 - all_bits.leading_zeros() as usize {
+        bits @ ..=8 => bits.next_power_of_two(),
+        bits => bits.next_multiple_of(8),
+    }
+}
+
+fn pack(values: impl Iterator<Item = u64>, width: usize, output: &mut Vec<u8>) {
+    let (mut word, mut bits) = (0_u128, 0);
+    for value in values {
+        word = word << width | u128::from(value);
+        bits += width;
+        if bits >= 64 {
+            bits -= 64;
+            output.extend_from_slice(&((word >> bits) as u64).to_be_bytes());
+        }
+    }
+    output.extend_from_slice(&((word << (64 - bits)) as u64).to_be_bytes()[..bits.div_ceil(8)]);
+}

@@ -1,0 +1,278 @@
+//! The writer.
+
+mod bytes_rle;
+mod column;
+mod integer_rle;
+mod numbers;
+mod statistics;
+mod stream;
+mod strings;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
+use column::{ColumnEncoder, EncodedColumn};
+use prost::Message;
+
+use crate::compression::{Codec, Compression, MAX_BLOCK_SIZE};
+use crate::error::{Error, Result};
+use crate::form::Form;
+use crate::proto::{self, MAGIC, calendar_kind, stream_kind, writer_id};
+use crate::time::Calendar;
+use crate::types::{Type, flatten};
+
+/// Says that timestamp statistics are in UTC (ORC-135). Writers other than Java's start their count here.
+const WRITER_VERSION: u32 = 6;
+/// A stripe's size is checked at least this often.
+const SLICE_ROWS: usize = 4096;
+
+/// How to encode. The defaults are Hive's.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct WriteOptions {
+    /// The codec.
+    pub compression: Compression,
+    /// The most bytes that are compressed as one block.
+    pub block_size: usize,
+    /// A stripe ends once it takes about this many bytes.
+    pub stripe_size: usize,
+    /// The rows in a row group, or 0 for no row index.
+    pub row_index_stride: usize,
+    /// Strings go in a dictionary unless a larger share of them than this is distinct.
+    pub dictionary_threshold: f64,
+    /// The calendar to store dates and timestamps in.
+    pub calendar: Calendar,
+    /// Whether to write format 0.11, with the first version of run-length encoding.
+    pub format_0_11: bool,
+}
+
+impl Default for WriteOptions {
+    fn default() -> Self {
+        Self {
+            compression: Compression::Zlib,
+            block_size: 256 * 1024,
+            stripe_size: 64 << 20,
+            row_index_stride: 10_000,
+            dictionary_threshold: 0.8,
+            calendar: Calendar::Proleptic,
+            format_0_11: false,
+        }
+    }
+}
+
+impl WriteOptions {
+    fn codec(&self) -> Codec {
+        Codec { kind: self.compression, block_size: self.block_size }
+    }
+}
+
+/// Encodes batches in the stored [`Form`] as one file. After an error it must be dropped.
+///
+/// Finished stripes pile up in memory until [`Self::take_output`] is called.
+pub struct Writer {
+    schema: Type,
+    options: WriteOptions,
+    root: ColumnEncoder,
+    /// Rows in the stripe that is still open.
+    open_rows: usize,
+    stripes: Vec<proto::StripeInformation>,
+    stripe_ends: Vec<u64>,
+    stripe_statistics: Vec<proto::StripeStatistics>,
+    file_statistics: Vec<proto::ColumnStatistics>,
+    user_metadata: BTreeMap<String, Vec<u8>>,
+    output: Vec<u8>,
+    taken: u64,
+}
+
+impl Writer {
+    /// A writer of rows of `schema`, which must be a struct.
+    pub fn new(schema: Type, options: WriteOptions) -> Result<Self> {
+        if !matches!(schema, Type::Struct(_)) {
+            return Err(Error::Invalid(format!("rows must be structs, not {schema}")));
+        }
+        if options.compression == Compression::Lzo {
+            return Err(Error::Unsupported("writing LZO".into()));
+        }
+        if !(1..MAX_BLOCK_SIZE).contains(&options.block_size) || u32::try_from(options.row_index_stride).is_err() {
+            let (block, stride) = (options.block_size, options.row_index_stride);
+            return Err(Error::Invalid(format!("ORC cannot have a block size of {block} with a stride of {stride}")));
+        }
+        let root = ColumnEncoder::new(&schema, &options);
+        let mut file_statistics = Vec::new();
+        root.visit(&mut |column| file_statistics.push(statistics::empty(column.ty())));
+        Ok(Self {
+            schema,
+            options,
+            root,
+            open_rows: 0,
+            stripes: Vec::new(),
+            stripe_ends: Vec::new(),
+            stripe_statistics: Vec::new(),
+            file_statistics,
+            user_metadata: BTreeMap::new(),
+            output: MAGIC.to_vec(),
+            taken: 0,
+        })
+    }
+
+    /// Appends rows, and ends stripes as they fill. Columns are matched by position.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let rows: ArrayRef = Arc::new(StructArray::from(batch.clone()));
+        let expected = self.schema.members();
+        let fits =
+            |(member, column): (&crate::Field, &ArrayRef)| member.ty.to_arrow(Form::Stored) == *column.data_type();
+        if expected.len() != batch.num_columns() || !expected.iter().zip(batch.columns()).all(fits) {
+            return Err(Error::Invalid(format!("{} is not the stored form of {}", rows.data_type(), self.schema)));
+        }
+
+        let stride = self.options.row_index_stride;
+        let mut written = 0;
+        while written < rows.len() {
+            let into_group = self.open_rows.checked_rem(stride).unwrap_or(self.open_rows);
+            if into_group == 0 {
+                self.root.start_group();
+            }
+            let room = if stride == 0 { SLICE_ROWS } else { SLICE_ROWS.min(stride - into_group) };
+            let count = room.min(rows.len() - written);
+            self.root.write(&rows.slice(written, count))?;
+            written += count;
+            self.open_rows += count;
+            if self.buffered_bytes() >= self.options.stripe_size {
+                self.end_stripe();
+            }
+        }
+        Ok(())
+    }
+
+    /// About how much memory the open stripe takes.
+    pub fn buffered_bytes(&self) -> usize {
+        let mut bytes = 0;
+        self.root.visit(&mut |column| bytes += column.buffered_bytes());
+        bytes
+    }
+
+    /// For each finished stripe, the number of rows up to its end.
+    pub fn stripe_ends(&self) -> &[u64] {
+        &self.stripe_ends
+    }
+
+    /// Sets a value of the user metadata, for the footers still to come.
+    pub fn set_user_metadata(&mut self, name: &str, value: impl Into<Vec<u8>>) {
+        self.user_metadata.insert(name.to_owned(), value.into());
+    }
+
+    /// The bytes that are ready to be appended to the file.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        self.taken += self.output.len() as u64;
+        std::mem::take(&mut self.output)
+    }
+
+    /// Ends the open stripe, if it has rows.
+    pub fn end_stripe(&mut self) {
+        if self.open_rows == 0 {
+            return;
+        }
+        let mut columns = Vec::new();
+        self.root.finish_stripe(&mut columns);
+        let mut footer = proto::StripeFooter { time_zone: Some("UTC".into()), ..Default::default() };
+        let mut list = |column: usize, kind: u32, length: u64| {
+            footer.streams.push(proto::Stream { kind: Some(kind), column: Some(column as u32), length: Some(length) });
+        };
+
+        let offset = self.length();
+        if self.options.row_index_stride > 0 {
+            for (id, column) in columns.iter().enumerate() {
+                list(id, stream_kind::ROW_INDEX, self.append_message(&column.row_index()));
+            }
+        }
+        let data_start = self.length();
+        let mut statistics = proto::StripeStatistics::default();
+        for (id, (column, total)) in columns.into_iter().zip(&mut self.file_statistics).enumerate() {
+            let EncodedColumn { encoding, streams, summary, .. } = column;
+            for stream in streams {
+                list(id, stream.kind, stream.bytes.len() as u64);
+                self.output.extend_from_slice(&stream.bytes);
+            }
+            footer.encodings.push(encoding);
+            statistics::merge(total, &summary);
+            statistics.columns.push(statistics::encode(&summary));
+        }
+        let data_length = self.length() - data_start;
+        let footer_length = self.append_message(&footer);
+
+        let rows = std::mem::take(&mut self.open_rows) as u64;
+        self.stripes.push(proto::StripeInformation {
+            offset: Some(offset),
+            index_length: Some(data_start - offset),
+            data_length: Some(data_length),
+            footer_length: Some(footer_length),
+            rows: Some(rows),
+        });
+        self.stripe_ends.push(self.stripe_ends.last().unwrap_or(&0) + rows);
+        self.stripe_statistics.push(statistics);
+    }
+
+    /// Ends the open stripe and writes a footer, and returns the length at which the file is now whole.
+    ///
+    /// More rows may follow: that is how a stream makes its rows readable while its file is open.
+    pub fn write_footer(&mut self) -> u64 {
+        self.end_stripe();
+        let content_length = self.length();
+        let metadata_length = self.append_message(&proto::Metadata { stripes: self.stripe_statistics.clone() });
+
+        let mut types = Vec::new();
+        flatten(&self.schema, &mut types);
+        let item = |(name, value): (&String, &Vec<u8>)| proto::UserMetadata {
+            name: Some(name.clone().into_bytes()),
+            value: Some(value.clone()),
+        };
+        let footer_length = self.append_message(&proto::Footer {
+            header_length: Some(MAGIC.len() as u64),
+            content_length: Some(content_length),
+            stripes: self.stripes.clone(),
+            types,
+            metadata: self.user_metadata.iter().map(item).collect(),
+            rows: Some(self.stripe_ends.last().copied().unwrap_or(0)),
+            statistics: self.file_statistics.iter().map(statistics::encode).collect(),
+            row_index_stride: Some(self.options.row_index_stride as u32),
+            writer: Some(writer_id::UNREGISTERED),
+            encryption: None,
+            calendar: Some(match self.options.calendar {
+                Calendar::Hybrid => calendar_kind::HYBRID,
+                Calendar::Proleptic => calendar_kind::PROLEPTIC,
+            }),
+            software_version: Some(concat!("hive-acid ", env!("CARGO_PKG_VERSION")).into()),
+        });
+
+        let postscript = proto::PostScript {
+            footer_length: Some(footer_length),
+            compression: Some(self.options.compression as u32),
+            block_size: Some(self.options.block_size as u64),
+            format_version: vec![0, if self.options.format_0_11 { 11 } else { 12 }],
+            metadata_length: Some(metadata_length),
+            writer_version: Some(WRITER_VERSION),
+            magic: Some(MAGIC.into()),
+        }
+        .encode_to_vec();
+        self.output.extend_from_slice(&postscript);
+        self.output.push(postscript.len() as u8);
+        self.length()
+    }
+
+    /// Writes the last footer, and returns the bytes that have not been taken yet.
+    pub fn finish(mut self) -> Vec<u8> {
+        self.write_footer();
+        self.output
+    }
+
+    fn length(&self) -> u64 {
+        self.taken + self.output.len() as u64
+    }
+
+    fn append_message(&mut self, message: &impl Message) -> u64 {
+        let start = self.length();
+        self.options.codec().compress(&message.encode_to_vec(), &mut self.output);
+        self.length() - start
+    }
+}

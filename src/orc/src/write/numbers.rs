@@ -1,0 +1,166 @@
+//! Encoders of numbers, dates and timestamps.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+};
+
+use super::column::{ValueEncoder, streams};
+use super::integer_rle::IntegerEncoder;
+use super::stream::{EncodedStream, OutStream, put_varint};
+use super::{WriteOptions, statistics};
+use crate::error::{Error, Result};
+use crate::proto::ColumnStatistics;
+use crate::proto::stream_kind::{DATA, SECONDARY};
+use crate::time::{Calendar, NANOS_PER_SECOND, ORC_EPOCH, is_rounded_up};
+
+pub struct IntegerColumnEncoder {
+    data: IntegerEncoder,
+    calendar: Calendar,
+}
+
+impl IntegerColumnEncoder {
+    pub fn new(options: &WriteOptions) -> Self {
+        Self { data: IntegerEncoder::new(options, true), calendar: options.calendar }
+    }
+
+    fn integers<T: Copy + Into<i64>>(&mut self, values: &[T]) -> ColumnStatistics {
+        let values = values.iter().map(|&value| value.into());
+        self.data.write(values.clone());
+        statistics::of_integers(values)
+    }
+}
+
+impl ValueEncoder for IntegerColumnEncoder {
+    streams!(self: self.data => DATA);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        Ok(match values.data_type() {
+            DataType::Int16 => self.integers(values.as_primitive::<Int16Type>().values()),
+            DataType::Int32 => self.integers(values.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => self.integers(values.as_primitive::<Int64Type>().values()),
+            _ => {
+                let days = values.as_primitive::<Date32Type>().values().iter();
+                let days = days.map(|&day| i32::try_from(self.calendar.day_from_proleptic(day.into())));
+                let days: Vec<i32> =
+                    days.collect::<Result<_, _>>().map_err(|_| Error::Invalid("a date is out of range".into()))?;
+                self.data.write(days.iter().map(|&day| day.into()));
+                statistics::of_dates(&days)
+            }
+        })
+    }
+}
+
+pub struct FloatEncoder(OutStream);
+
+impl FloatEncoder {
+    pub fn new(options: &WriteOptions) -> Self {
+        Self(OutStream::new(options.codec()))
+    }
+}
+
+impl ValueEncoder for FloatEncoder {
+    streams!(self: self.0 => DATA);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
+            self.0.append(|output| output.extend(floats.values().iter().flat_map(|value| value.to_le_bytes())));
+            return Ok(statistics::of_doubles(floats.values().iter().map(|&value| value.into())));
+        }
+        let doubles = values.as_primitive::<Float64Type>().values();
+        self.0.append(|output| output.extend(doubles.iter().flat_map(|value| value.to_le_bytes())));
+        Ok(statistics::of_doubles(doubles.iter().copied()))
+    }
+}
+
+pub struct DecimalEncoder {
+    digits: OutStream,
+    scales: IntegerEncoder,
+}
+
+impl DecimalEncoder {
+    pub fn new(options: &WriteOptions) -> Self {
+        Self { digits: OutStream::new(options.codec()), scales: IntegerEncoder::new(options, true) }
+    }
+}
+
+impl ValueEncoder for DecimalEncoder {
+    streams!(self: self.digits => DATA, self.scales => SECONDARY);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        let decimals = values.as_primitive::<Decimal128Type>();
+        let (precision, scale) = (decimals.precision(), decimals.scale());
+        let limit = 10_u128.pow(precision.into());
+        if let Some(row) = decimals.values().iter().position(|value| value.unsigned_abs() >= limit) {
+            let value = crate::decimal_text::WideDecimal::new(decimals.value(row), scale as u8);
+            return Err(Error::Invalid(format!("{value} is too large for decimal({precision},{scale})")));
+        }
+        self.digits.append(|output| {
+            for &value in decimals.values() {
+                let mut raw = (value << 1 ^ value >> 127) as u128;
+                while raw > u128::from(u64::MAX) {
+                    output.push(raw as u8 | 0x80);
+                    raw >>= 7;
+                }
+                put_varint(raw as u64, output);
+            }
+        });
+        self.scales.write(std::iter::repeat_n(scale.into(), decimals.len()));
+        Ok(statistics::of_decimals(decimals.values(), scale as u8))
+    }
+}
+
+pub struct TimestampEncoder {
+    seconds: IntegerEncoder,
+    nanos: IntegerEncoder,
+    calendar: Calendar,
+}
+
+impl TimestampEncoder {
+    pub fn new(options: &WriteOptions) -> Self {
+        let (seconds, nanos) = (IntegerEncoder::new(options, true), IntegerEncoder::new(options, false));
+        Self { seconds, nanos, calendar: options.calendar }
+    }
+
+    fn split(&self, total: i128) -> Result<(i64, i64)> {
+        /// Java counts milliseconds in 64 bits.
+        const LIMIT: i128 = (i64::MAX / 2000) as i128;
+        let (seconds, nanos) = match i64::try_from(total) {
+            Ok(total) => (total.div_euclid(NANOS_PER_SECOND).into(), total.rem_euclid(NANOS_PER_SECOND)),
+            Err(_) => (total.div_euclid(NANOS_PER_SECOND.into()), total.rem_euclid(NANOS_PER_SECOND.into()) as i64),
+        };
+        if !(-LIMIT..LIMIT).contains(&seconds) {
+            return Err(Error::Invalid("a timestamp is out of range".into()));
+        }
+        if seconds == -1 && is_rounded_up(-1, nanos) {
+            return Err(Error::Invalid(format!(
+                "ORC cannot store 1969-12-31 23:59:59.{nanos:09}: every reader would give it back a second late"
+            )));
+        }
+        Ok((self.calendar.second_from_proleptic(seconds as i64), nanos))
+    }
+}
+
+impl ValueEncoder for TimestampEncoder {
+    streams!(self: self.seconds => DATA, self.nanos => SECONDARY);
+
+    fn write(&mut self, values: &ArrayRef) -> Result<ColumnStatistics> {
+        let totals = values.as_primitive::<Decimal128Type>().values();
+        let parts = totals.iter().map(|&total| self.split(total)).collect::<Result<Vec<_>>>()?;
+        self.seconds.write(parts.iter().map(|&(s, nanos)| s + i64::from(is_rounded_up(s, nanos)) - ORC_EPOCH));
+        self.nanos.write(parts.iter().map(|&(_, nanos)| without_zeros(nanos)));
+        Ok(statistics::of_timestamps(&parts))
+    }
+}
+
+/// Two or more trailing zeros are dropped, and counted in the lowest three bits.
+fn without_zeros(nanos: i64) -> i64 {
+    if nanos == 0 || nanos % 100 != 0 {
+        return nanos << 3;
+    }
+    let (mut digits, mut code) = (nanos / 100, 1);
+    while digits % 10 == 0 && code < 7 {
+        (digits, code) = (digits / 10, code + 1);
+    }
+    digits << 3 | code
+}

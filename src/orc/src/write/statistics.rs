@@ -1,0 +1,134 @@
+//! Statistics of written values. A slice of rows is summarised, then merged into its row group, stripe and file.
+
+use prost::Message;
+
+use crate::decimal_text::WideDecimal;
+use crate::proto::*;
+use crate::types::Type;
+
+/// The statistics of no values. Readers tell a column's kind from which part is there.
+pub fn empty(ty: &Type) -> ColumnStatistics {
+    let mut summary = match ty {
+        Type::Boolean => of_booleans(0),
+        Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt => of_integers(std::iter::empty()),
+        Type::Float | Type::Double => of_doubles(std::iter::empty()),
+        Type::Decimal { scale, .. } => of_decimals(&[], *scale),
+        Type::String | Type::Varchar(_) | Type::Char(_) => of_strings(None, 0),
+        Type::Binary => of_binaries(0),
+        Type::Date => of_dates(&[]),
+        Type::Timestamp | Type::Instant => of_timestamps(&[]),
+        _ => ColumnStatistics::default(),
+    };
+    (summary.values, summary.has_null) = (Some(0), Some(false));
+    summary
+}
+
+pub fn of_booleans(trues: usize) -> ColumnStatistics {
+    ColumnStatistics { booleans: Some(BooleanStatistics { true_count: vec![trues as u64] }), ..Default::default() }
+}
+
+pub fn of_integers(values: impl Iterator<Item = i64> + Clone) -> ColumnStatistics {
+    let sum = i64::try_from(values.clone().map(i128::from).sum::<i128>()).ok();
+    let integers = IntegerStatistics { minimum: values.clone().min(), maximum: values.max(), sum };
+    ColumnStatistics { integers: Some(integers), ..Default::default() }
+}
+
+pub fn of_doubles(values: impl Iterator<Item = f64> + Clone) -> ColumnStatistics {
+    let sum = Some(values.clone().fold(0.0, |sum, value| sum + value));
+    let doubles = DoubleStatistics { minimum: values.clone().reduce(f64::min), maximum: values.reduce(f64::max), sum };
+    ColumnStatistics { doubles: Some(doubles), ..Default::default() }
+}
+
+pub fn of_decimals(values: &[i128], scale: u8) -> ColumnStatistics {
+    let text = |value: &i128| WideDecimal::new(*value, scale).to_string();
+    let sum = values.iter().try_fold(0_i128, |sum, &value| sum.checked_add(value));
+    let decimals = DecimalStatistics {
+        minimum: values.iter().min().map(text),
+        maximum: values.iter().max().map(text),
+        sum: sum.filter(|sum| sum.unsigned_abs() < 10_u128.pow(38)).as_ref().map(text),
+    };
+    ColumnStatistics { decimals: Some(decimals), ..Default::default() }
+}
+
+pub fn of_strings(bounds: Option<(&[u8], &[u8])>, total_length: usize) -> ColumnStatistics {
+    let (minimum, maximum) = bounds.map(|(low, high)| (low.to_vec(), high.to_vec())).unzip();
+    let strings = StringStatistics { minimum, maximum, total_length: Some(total_length as i64) };
+    ColumnStatistics { strings: Some(strings), ..Default::default() }
+}
+
+pub fn of_binaries(total_length: usize) -> ColumnStatistics {
+    let binaries = BinaryStatistics { total_length: Some(total_length as i64) };
+    ColumnStatistics { binaries: Some(binaries), ..Default::default() }
+}
+
+pub fn of_dates(days: &[i32]) -> ColumnStatistics {
+    let dates = DateStatistics { minimum: days.iter().min().copied(), maximum: days.iter().max().copied() };
+    ColumnStatistics { dates: Some(dates), ..Default::default() }
+}
+
+/// Takes seconds and nanoseconds. The maximum is rounded up: Hive 3 compares it with a filter's full precision.
+pub fn of_timestamps(values: &[(i64, i64)]) -> ColumnStatistics {
+    let timestamps = TimestampStatistics {
+        minimum_millis: values.iter().min().map(|(seconds, nanos)| seconds * 1000 + nanos / 1_000_000),
+        maximum_millis: values.iter().max().map(|(seconds, nanos)| seconds * 1000 + (nanos + 999_999) / 1_000_000),
+    };
+    ColumnStatistics { timestamps: Some(timestamps), ..Default::default() }
+}
+
+pub fn merge(total: &mut ColumnStatistics, part: &ColumnStatistics) {
+    total.values = Some(total.values() + part.values());
+    total.has_null = Some(total.has_null() || part.has_null());
+    if let (Some(total), Some(part)) = (&mut total.booleans, &part.booleans) {
+        total.true_count.iter_mut().zip(&part.true_count).for_each(|(total, part)| *total += part);
+    }
+    if let (Some(total), Some(part)) = (&mut total.integers, &part.integers) {
+        widen(&mut total.minimum, &part.minimum, |a, b| a < b);
+        widen(&mut total.maximum, &part.maximum, |a, b| a > b);
+        total.sum = total.sum.zip(part.sum).and_then(|(a, b)| a.checked_add(b));
+    }
+    if let (Some(total), Some(part)) = (&mut total.doubles, &part.doubles) {
+        widen(&mut total.minimum, &part.minimum, |a, b| a < b || b.is_nan());
+        widen(&mut total.maximum, &part.maximum, |a, b| a > b || b.is_nan());
+        total.sum = Some(total.sum() + part.sum());
+    }
+    if let (Some(total), Some(part)) = (&mut total.decimals, &part.decimals) {
+        widen(&mut total.minimum, &part.minimum, |a, b| WideDecimal::parse(a) < WideDecimal::parse(b));
+        widen(&mut total.maximum, &part.maximum, |a, b| WideDecimal::parse(a) > WideDecimal::parse(b));
+        let sums =
+            total.sum.as_deref().and_then(WideDecimal::parse).zip(part.sum.as_deref().and_then(WideDecimal::parse));
+        total.sum = sums.and_then(|(a, b)| a.checked_add(b)).map(|sum| sum.to_string());
+    }
+    if let (Some(total), Some(part)) = (&mut total.strings, &part.strings) {
+        widen(&mut total.minimum, &part.minimum, |a, b| a < b);
+        widen(&mut total.maximum, &part.maximum, |a, b| a > b);
+        total.total_length = Some(total.total_length() + part.total_length());
+    }
+    if let (Some(total), Some(part)) = (&mut total.binaries, &part.binaries) {
+        total.total_length = Some(total.total_length() + part.total_length());
+    }
+    if let (Some(total), Some(part)) = (&mut total.dates, &part.dates) {
+        widen(&mut total.minimum, &part.minimum, |a, b| a < b);
+        widen(&mut total.maximum, &part.maximum, |a, b| a > b);
+    }
+    if let (Some(total), Some(part)) = (&mut total.timestamps, &part.timestamps) {
+        widen(&mut total.minimum_millis, &part.minimum_millis, |a, b| a < b);
+        widen(&mut total.maximum_millis, &part.maximum_millis, |a, b| a > b);
+    }
+}
+
+fn widen<T: Clone>(bound: &mut Option<T>, candidate: &Option<T>, is_beyond: impl Fn(&T, &T) -> bool) {
+    if let Some(candidate) = candidate
+        && bound.as_ref().is_none_or(|bound| is_beyond(candidate, bound))
+    {
+        *bound = Some(candidate.clone());
+    }
+}
+
+/// The format wants string bounds in UTF-8, so bad bytes are replaced, as Java's writer does.
+pub fn encode(summary: &ColumnStatistics) -> Vec<u8> {
+    let mut summary = summary.clone();
+    for bound in summary.strings.iter_mut().flat_map(|strings| [&mut strings.minimum, &mut strings.maximum]).flatten() {
+        *bound = String::from_utf8_lossy(bound).into_owned().into_bytes();
+    }
+    summary.encode_to_vec()
+}

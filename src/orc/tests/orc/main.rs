@@ -1,0 +1,9 @@
+//! The ORC crate, seen from outside.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod damage;
+mod examples;
+mod random;
+mod round_trip;
+mod values;
+mod writer;
