@@ -1,1 +1,84 @@
-//! x
+//! Hive ACID tables with no JVM: read, written and compacted beside a live Hive, or in an embedded warehouse.
+//!
+//! A [`Warehouse`] gives [`Table`]s. A table gives a [`Snapshot`], a snapshot a [`Scan`], and a scan [`Split`]s or a
+//! stream of Arrow batches. Changes go through a [`Transaction`] and its [`Statement`]s. It all runs on Tokio.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+//! use futures::TryStreamExt;
+//! use hive_acid::{Column, Operation, Settings, TableDefinition, TableName, Warehouse};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! // Or Warehouse::connect("thrift://metastore:9083", Settings::default()).
+//! let warehouse = Warehouse::embedded(&directory, Settings::default()).await?;
+//! let name: TableName = "orders".parse()?;
+//! let table = warehouse.create_table(TableDefinition::new(name.clone(), Column::parse_list("id int")?)).await?;
+//!
+//! let rows = RecordBatch::try_from_iter([("id", Arc::new(Int32Array::from(vec![1, 2])) as ArrayRef)])?;
+//! let mut transaction = warehouse.transaction().write(&name, Operation::Insert).begin().await?;
+//! let mut statement = transaction.statement(&name).await?;
+//! statement.insert(&rows).await?;
+//! statement.finish().await?;
+//! transaction.commit().await?;
+//!
+//! let snapshot = table.snapshot().await?;
+//! let batches: Vec<RecordBatch> = snapshot.scan().stream().try_collect().await?;
+//! snapshot.close().await?;
+//! assert_eq!(batches[0].columns(), rows.columns());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! To delete rows, declare [`Operation::Update`], scan the transaction's snapshot with [`Scan::row_ids`], and pass the
+//! rows to [`Statement::delete`]. An update is a delete and an insert in one statement.
+
+mod api;
+mod blocking;
+mod compact;
+mod config;
+mod error;
+mod events;
+pub mod format;
+mod layout;
+mod metastore;
+mod predicate;
+mod scan;
+mod schema;
+mod storage;
+mod table;
+mod txn;
+mod write;
+
+pub use api::{
+    Changes, CleanOptions, Commit, CompactOptions, Compaction, DirectoryReport, DirectoryState, Removal, Scan,
+    Snapshot, Statement, Table, TableDirectory, Transaction, TransactionBuilder, Warehouse,
+};
+pub use compact::cleaner::Reason;
+pub use config::{Settings, site_metastore};
+pub use error::{Error, ErrorKind, Result};
+pub use hive_acid_orc::{Field, Form, Scalar, Type};
+pub use layout::ValidIds;
+#[cfg(feature = "conformance")]
+#[doc(hidden)]
+pub use metastore::conformance;
+pub use metastore::{Bucketing, Column, FileFormat, Operation, TableDefinition, TableName};
+pub use predicate::{Comparison, Predicate};
+pub use scan::split::Split;
+pub use schema::{Conversion, ROW_ID_COLUMN};
+pub use storage::{Location, Storage};
+pub use table::AcidFormat;
+
+/// What the other crates of this project build on. It is not part of the public interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use hive_acid_orc::{Losses, present};
+
+    pub use crate::layout::partition_path::name as partition_name;
+    pub use crate::schema::scalar::at as scalar_at;
+    pub use crate::schema::text::{parse_leniently, print_column};
+    pub use crate::schema::{arrow_schema, batch, conform, convert, hive_type, row_id_field, store};
+}

@@ -41,6 +41,6 @@ pub use read::{
     read_bytes,
 };
 pub use statistics::{Scalar, Statistics};
-pub use time::Calendar;
+pub use time::{Calendar, Zone};
 pub use types::{Field, Type};
 pub use write::{WriteOptions, Writer};

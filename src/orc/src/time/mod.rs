@@ -5,7 +5,7 @@ mod zone;
 
 pub use calendar::Calendar;
 pub(crate) use calendar::FIRST_GREGORIAN_DAY;
-pub(crate) use zone::Zone;
+pub use zone::Zone;
 
 /// Timestamps are stored as seconds from 2015-01-01 00:00:00.
 pub(crate) const ORC_EPOCH: i64 = 1_420_070_400;

@@ -41,7 +41,7 @@ const JAVA_ALIASES: [(&str, &str); 28] = [
     ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
-/// The zone that a stripe's timestamps were written in.
+/// A time zone that timestamps were written in.
 #[derive(Clone, Debug)]
 pub struct Zone {
     rules: Option<TimeZone>,
@@ -49,8 +49,9 @@ pub struct Zone {
 }
 
 impl Zone {
-    pub const UTC: Self = Self { rules: None, standard_offset: 0 };
+    pub(crate) const UTC: Self = Self { rules: None, standard_offset: 0 };
 
+    /// The zone that Java knows by this name.
     pub fn named(name: &str) -> Result<Self> {
         let name = JAVA_ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, zone)| zone);
         if matches!(name, "UTC" | "GMT" | "Etc/UTC") {
@@ -65,11 +66,16 @@ impl Zone {
     }
 
     /// The instant at which this zone's clocks showed ORC's epoch.
-    pub fn epoch(&self) -> i64 {
+    pub(crate) fn epoch(&self) -> i64 {
         ORC_EPOCH - self.offset(ORC_EPOCH - self.standard_offset)
     }
 
-    pub fn offset(&self, instant: i64) -> i64 {
+    /// The seconds that its clocks were ahead of UTC, by its whole history, as `java.time` has it.
+    pub fn offset_at(&self, instant: i64) -> i64 {
+        self.rules.as_ref().map_or(self.standard_offset, |rules| offset_at(rules, instant))
+    }
+
+    pub(crate) fn offset(&self, instant: i64) -> i64 {
         match &self.rules {
             Some(rules) if instant >= YEAR_1900 => offset_at(rules, instant),
             _ => self.standard_offset,
@@ -78,7 +84,11 @@ impl Zone {
 }
 
 fn offset_at(rules: &TimeZone, instant: i64) -> i64 {
-    let offset: Offset = rules.to_offset(Timestamp::from_second(instant).unwrap_or(Timestamp::MAX));
+    let offset: Offset = rules.to_offset(Timestamp::from_second(instant).unwrap_or(if instant < 0 {
+        Timestamp::MIN
+    } else {
+        Timestamp::MAX
+    }));
     offset.seconds().into()
 }
 

@@ -1,0 +1,27 @@
+//! The handles that programs use. They are thin: the work is done by the modules below.
+
+mod clean;
+mod compact;
+mod directory;
+mod inspect;
+mod register;
+mod scan;
+mod snapshot;
+mod statement;
+mod table;
+mod transaction;
+mod warehouse;
+
+pub use clean::{CleanOptions, Removal};
+pub use compact::{CompactOptions, Compaction};
+pub use directory::TableDirectory;
+pub use inspect::{DirectoryReport, DirectoryState};
+pub use scan::Scan;
+pub use snapshot::Snapshot;
+pub use statement::{Changes, Statement};
+pub use table::Table;
+pub use transaction::{Commit, Transaction, TransactionBuilder};
+pub use warehouse::Warehouse;
+
+/// How many partitions are listed at once. The time goes into waiting for the file system.
+const LISTING_THREADS: usize = 16;

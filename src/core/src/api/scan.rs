@@ -1,0 +1,150 @@
+use std::sync::{Arc, Mutex};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use hive_acid_orc::{Field, Form};
+
+use super::{LISTING_THREADS, Snapshot};
+use crate::blocking;
+use crate::error::{Error, Result};
+use crate::predicate::Predicate;
+use crate::scan::plan::Planner;
+use crate::scan::read::Reading;
+use crate::scan::split::{Output, Plan, Split};
+use crate::schema::ROW_ID_COLUMN;
+
+const SPLIT_BYTES: u64 = 16 << 20;
+/// How many batches a split may decode while an earlier one is being handed out.
+const ORDERED_READ_AHEAD: usize = 16;
+
+/// A read of a [`Snapshot`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scan {
+    snapshot: Snapshot,
+    columns: Option<Vec<String>>,
+    row_ids: bool,
+    form: Form,
+    predicate: Predicate,
+    base_only: bool,
+    ordered: bool,
+    split_bytes: u64,
+}
+
+impl Scan {
+    pub(super) fn new(snapshot: Snapshot) -> Self {
+        let (form, predicate) = (Form::default(), Predicate::default());
+        Self {
+            snapshot,
+            columns: None,
+            row_ids: false,
+            form,
+            predicate,
+            base_only: false,
+            ordered: false,
+            split_bytes: SPLIT_BYTES,
+        }
+    }
+
+    /// Reads only these columns, in this order. [`ROW_ID_COLUMN`] may be among them.
+    pub fn columns(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { columns: Some(names.into_iter().map(|name| name.as_ref().to_lowercase()).collect()), ..self }
+    }
+
+    /// Adds [`ROW_ID_COLUMN`] as the last column.
+    pub fn row_ids(self, row_ids: bool) -> Self {
+        Self { row_ids, ..self }
+    }
+
+    /// Sets the form of timestamps and strings.
+    pub fn form(self, form: Form) -> Self {
+        Self { form, ..self }
+    }
+
+    /// Skips data in which no row can meet `predicate`. Other rows that do not meet it are still returned.
+    pub fn prune(self, predicate: Predicate) -> Self {
+        Self { predicate, ..self }
+    }
+
+    /// Reads each partition as of its last major compaction or overwrite: its base, or else its original files.
+    pub fn base_only(self, base_only: bool) -> Self {
+        Self { base_only, ..self }
+    }
+
+    /// Gives the rows in the order of their splits, which costs some parallelism.
+    pub fn ordered(self, ordered: bool) -> Self {
+        Self { ordered, ..self }
+    }
+
+    /// Sets how many bytes of a file one split covers. A stripe belongs to the split in which it starts.
+    pub fn split_bytes(self, split_bytes: u64) -> Self {
+        Self { split_bytes, ..self }
+    }
+
+    /// The columns of the result.
+    pub fn fields(&self) -> Result<Vec<Field>> {
+        Ok(self.resolve()?.fields())
+    }
+
+    /// The Arrow schema of the result.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.resolve()?.schema())
+    }
+
+    fn resolve(&self) -> Result<Plan> {
+        let Snapshot { spec, view, .. } = &self.snapshot;
+        let all: Vec<String> = spec.fields().into_iter().map(|field| field.name).collect();
+        let names = self.columns.as_ref().unwrap_or(&all).iter().map(String::as_str);
+        let mut columns = Vec::new();
+        let output = |name: &str| match all.iter().position(|own| own == name) {
+            Some(at) if at >= spec.columns.len() => Ok(Output::Partition(at - spec.columns.len())),
+            Some(at) => Ok(Output::Read(columns.iter().position(|&column| column == at).unwrap_or_else(|| {
+                columns.push(at);
+                columns.len() - 1
+            }))),
+            None if name == ROW_ID_COLUMN && self.snapshot.has_row_ids() => Ok(Output::RowId),
+            None if name == ROW_ID_COLUMN => Err(Error::invalid("the rows of an insert-only table have no ids")),
+            None => Err(Error::invalid(format_args!("there is no column {name}; the columns are {}", all.join(", ")))),
+        };
+        let outputs = names.chain(self.row_ids.then_some(ROW_ID_COLUMN)).map(output).collect::<Result<_>>()?;
+        let (spec, write_ids, predicate) = (Arc::clone(spec), view.write_ids.clone(), self.predicate.clone());
+        let reading = Reading { spec, write_ids, columns, form: self.form, predicate, reported: Mutex::default() };
+        Ok(Plan { reading: Arc::new(reading), outputs })
+    }
+
+    /// Lists the files and cuts them into splits.
+    pub async fn plan(&self) -> Result<Vec<Split>> {
+        let Snapshot { storage, view, .. } = &self.snapshot;
+        let (plan, view) = (Arc::new(self.resolve()?), view.as_ref().clone());
+        let planner =
+            Planner { storage: storage.clone(), plan, view, base_only: self.base_only, split_bytes: self.split_bytes };
+        let partitions = self.snapshot.partitions(&self.predicate).await?;
+        let splits = blocking::map(partitions, LISTING_THREADS, move |partition| planner.splits(&partition)).await;
+        // A listing that a cleaner was at work in can lack files without a sign.
+        self.snapshot.confirm().await?;
+        Ok(splits?.concat())
+    }
+
+    /// Plans, and reads the splits on all cores. The stream keeps the snapshot open, and ends after an error.
+    pub fn stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        let rows = async move {
+            let (splits, snapshot) = (stream::iter(self.plan().await?), self.snapshot);
+            let storage = snapshot.storage.clone();
+            let rows = match self.ordered {
+                true => {
+                    let started =
+                        splits.map(move |split| future::ready(split.read_ahead(&storage, ORDERED_READ_AHEAD)));
+                    started.buffered(blocking::cores()).flatten().boxed()
+                }
+                false => splits.map(move |split| split.read(&storage)).flatten_unordered(blocking::cores()).boxed(),
+            };
+            Ok::<_, Error>(rows.map(move |rows| snapshot.check().and(rows)))
+        };
+        let until_error = |failed: &mut bool, rows: Result<RecordBatch>| {
+            future::ready((!std::mem::replace(failed, rows.is_err())).then_some(rows))
+        };
+        stream::once(rows).try_flatten().scan(false, until_error).boxed()
+    }
+}

@@ -1,0 +1,143 @@
+use std::sync::Arc;
+
+use hive_acid_orc::Field;
+
+use super::{Scan, Warehouse};
+use crate::error::{Error, Result};
+use crate::layout::ValidIds;
+use crate::layout::select::View;
+use crate::metastore::{Client, FileFormat, Partition, TableDefinition, TableName};
+use crate::predicate::Predicate;
+use crate::storage::Storage;
+use crate::table::{TableSpec, partition_matches};
+use crate::txn::Txn;
+
+/// A table as of one moment.
+///
+/// One that comes from a Metastore holds the transaction and the locks that keep cleaners away from its files. They are
+/// released when its last clone is dropped, or by [`Self::close`].
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(super) storage: Storage,
+    pub(super) spec: Arc<TableSpec>,
+    pub(super) view: Arc<View>,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Origin {
+    Table { client: Client, txn: Arc<Txn>, owns_txn: bool, definition: Arc<TableDefinition>, partitions: Arc<[String]> },
+    Directory(Arc<[Partition]>),
+}
+
+impl Snapshot {
+    pub(super) fn of_table(warehouse: &Warehouse, txn: &Arc<Txn>, name: &TableName, owns_txn: bool) -> Result<Self> {
+        let table = txn.table(name)?;
+        let (definition, partitions) = (Arc::new(table.definition.clone()), table.partitions.as_slice().into());
+        let origin =
+            Origin::Table { client: warehouse.client.clone(), txn: Arc::clone(txn), owns_txn, definition, partitions };
+        Ok(Self {
+            storage: warehouse.storage.clone(),
+            spec: Arc::clone(&table.spec),
+            view: Arc::new(table.view.clone()),
+            origin,
+        })
+    }
+
+    /// The columns of a row: those of the files, then those of the partitions.
+    pub fn fields(&self) -> Vec<Field> {
+        self.spec.fields()
+    }
+
+    /// Whether its rows have ids. Those of an insert-only table do not.
+    pub fn has_row_ids(&self) -> bool {
+        self.spec.acid != Some(crate::AcidFormat::InsertOnly)
+    }
+
+    /// The writes that it sees.
+    pub fn write_ids(&self) -> &ValidIds {
+        &self.view.write_ids
+    }
+
+    /// The same snapshot, less the writes that are not among `write_ids`.
+    #[must_use]
+    pub fn at(self, write_ids: &ValidIds) -> Self {
+        Self { view: Arc::new(View::reader(self.view.write_ids.intersect(write_ids), self.view.txns.clone())), ..self }
+    }
+
+    /// The access to its files, which counts what is read.
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// Starts to describe a read of all its rows and columns.
+    pub fn scan(&self) -> Scan {
+        Scan::new(self.clone())
+    }
+
+    /// Fails unless its files have been protected from its start until now.
+    ///
+    /// Planning a scan does this, after which a file that is cleaned away gives an error of its own.
+    pub async fn confirm(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Table { txn, .. } => txn.confirm().await,
+            Origin::Directory(_) => Ok(()),
+        }
+    }
+
+    /// Releases it, for its clones too. One that belongs to a [`Transaction`](crate::Transaction) ends with that.
+    pub async fn close(self) -> Result<()> {
+        match &self.origin {
+            Origin::Table { txn, owns_txn: true, .. } => txn.release().await,
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Table { txn, .. } => txn.check(),
+            Origin::Directory(_) => Ok(()),
+        }
+    }
+
+    pub(super) async fn partitions(&self, predicate: &Predicate) -> Result<Vec<Partition>> {
+        let matches = |name: &str| partition_matches(&self.spec.partition_columns, name, predicate);
+        match &self.origin {
+            Origin::Directory(all) => all
+                .iter()
+                .filter_map(|own| matches(&own.name).map(|kept| kept.then(|| own.clone())).transpose())
+                .collect(),
+            Origin::Table { client, definition, partitions, .. } => {
+                let names = partitions
+                    .iter()
+                    .filter_map(|name| matches(name).map(|kept| kept.then(|| name.clone())).transpose());
+                locate(client, definition, names.collect::<Result<_>>()?).await
+            }
+        }
+    }
+}
+
+/// The partitions with these names, which must exist.
+pub(super) async fn locate(client: &Client, table: &TableDefinition, names: Vec<String>) -> Result<Vec<Partition>> {
+    let (wanted, definition) = (names.len(), table.clone());
+    let mut partitions = match table.is_partitioned() {
+        true => client.call(move |metastore| metastore.partitions(&definition, &names)).await?,
+        false => {
+            let location = table.directory()?;
+            names
+                .into_iter()
+                .map(|name| Partition { name, location: location.clone(), format: table.format.clone() })
+                .collect()
+        }
+    };
+    if partitions.len() != wanted {
+        return Err(Error::conflict(format_args!("a partition of {} was dropped meanwhile", table.name)));
+    }
+    for partition in &mut partitions {
+        // Hive hands the table's properties to the SerDe too.
+        if let FileFormat::Text(parameters) = &mut partition.format {
+            parameters.extend(table.properties.clone());
+        }
+    }
+    Ok(partitions)
+}

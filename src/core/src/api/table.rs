@@ -1,0 +1,52 @@
+use std::sync::Arc;
+
+use super::{Snapshot, Warehouse};
+use crate::error::Result;
+use crate::layout::ValidIds;
+use crate::metastore::{Operation, TableDefinition, TableName};
+use crate::predicate::Predicate;
+use crate::table::{AcidFormat, TableSpec};
+use crate::txn::{Access, begin};
+
+/// A table. It holds no lock and no list of files, so it stays good whatever happens to the table.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub(super) warehouse: Warehouse,
+    pub(super) definition: TableDefinition,
+    pub(super) spec: TableSpec,
+}
+
+impl Table {
+    /// Its name.
+    pub fn name(&self) -> &TableName {
+        &self.definition.name
+    }
+
+    /// Its definition when it was looked up.
+    pub fn definition(&self) -> &TableDefinition {
+        &self.definition
+    }
+
+    /// How it stores its changes.
+    pub fn acid_format(&self) -> AcidFormat {
+        self.spec.acid.unwrap_or(AcidFormat::V2)
+    }
+
+    /// What has been committed by now.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.snapshot_where(Predicate::default()).await
+    }
+
+    /// A snapshot that has, and locks, only the partitions in which a row can meet `scope`.
+    pub async fn snapshot_where(&self, scope: Predicate) -> Result<Snapshot> {
+        let Warehouse { client, settings, .. } = &self.warehouse;
+        let access = Access { operation: Operation::Read, reads: Some(scope) };
+        let txn = Arc::new(begin(client, [(self.name().clone(), access)].into(), settings).await?);
+        Snapshot::of_table(&self.warehouse, &txn, self.name(), true)
+    }
+
+    /// An earlier snapshot: the committed writes among `write_ids`. Reading it fails once its history has been cleaned.
+    pub async fn snapshot_at(&self, write_ids: &ValidIds) -> Result<Snapshot> {
+        Ok(self.snapshot().await?.at(write_ids))
+    }
+}

@@ -1,0 +1,142 @@
+use std::fmt::{self, Display};
+
+/// What went wrong, sorted by what the caller should do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Fix the input: a name, a value, a type or a setting is wrong.
+    Invalid,
+    /// Fix the input: a table, a database or a file is not there.
+    NotFound,
+    /// Fix the input: the name is taken.
+    AlreadyExists,
+    /// Use another way: this layout, type or server is not handled.
+    Unsupported,
+    /// Try again now: another transaction came first, and nothing was changed.
+    Conflict,
+    /// Try again later: others held a lock or a transaction for too long, and nothing was changed.
+    Blocked,
+    /// Try again once the Metastore answers. Nothing was committed.
+    Unavailable,
+    /// Find out: a commit was sent and may have happened. Do not repeat the work without looking.
+    OutcomeUnknown,
+    /// Repair the file or directory at [`Error::location`].
+    Damaged,
+    /// The file system or the Metastore refused or failed.
+    Failed,
+}
+
+/// An error. It prints as one line that names what it is about.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    location: Option<String>,
+}
+
+/// The result of this crate's functions.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error of this kind.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = message.to_string().replace('\n', "\\n").replace('\r', "\\r");
+        Self { kind, message, location: None }
+    }
+
+    /// What the caller should do.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The file or directory that the error is about.
+    pub fn location(&self) -> Option<&str> {
+        self.location.as_deref()
+    }
+
+    /// Names the file or directory, unless one is named already.
+    #[must_use]
+    pub fn at(mut self, location: impl Display) -> Self {
+        self.location.get_or_insert_with(|| location.to_string());
+        self
+    }
+
+    /// Says what was being done.
+    #[must_use]
+    pub fn context(self, context: impl Display) -> Self {
+        Self { message: Self::new(self.kind, format_args!("{context}: {}", self.message)).message, ..self }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn unsupported(what: impl Display) -> Self {
+        Self::new(ErrorKind::Unsupported, format_args!("{what} is not supported"))
+    }
+
+    pub(crate) fn conflict(message: impl Display) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn damaged(message: impl Display) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.location {
+            Some(location) => write!(f, "{location}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        let kind = match error.kind() {
+            std::io::ErrorKind::NotFound => ErrorKind::NotFound,
+            std::io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<hive_acid_orc::Error> for Error {
+    fn from(error: hive_acid_orc::Error) -> Self {
+        let kind = match error {
+            hive_acid_orc::Error::Corrupt(_) => ErrorKind::Damaged,
+            hive_acid_orc::Error::Unsupported(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        match error {
+            arrow::error::ArrowError::IoError(_, error) => error.into(),
+            other => Self::invalid(other),
+        }
+    }
+}
+
+/// Names the location in the error of a result.
+pub(crate) trait At<T> {
+    fn at(self, location: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> At<T> for Result<T, E> {
+    fn at(self, location: impl Display) -> Result<T> {
+        self.map_err(|error| error.into().at(location))
+    }
+}

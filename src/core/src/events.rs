@@ -1,0 +1,157 @@
+//! Events, the records of ACID files, in batches.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::{FilterBuilder, interleave};
+use arrow::datatypes::{Int32Type, Int64Type};
+use hive_acid_orc::{Field, Type};
+use roaring::RoaringTreemap;
+
+use crate::error::{Error, Result};
+use crate::layout::RowId;
+
+pub const INSERT: i32 = 0;
+pub const UPDATE: i32 = 1;
+pub const DELETE: i32 = 2;
+
+/// The fields before `row`.
+const HEADER: [(&str, Type); 5] = [
+    ("operation", Type::Int),
+    ("originalTransaction", Type::BigInt),
+    ("bucket", Type::Int),
+    ("rowId", Type::BigInt),
+    ("currentTransaction", Type::BigInt),
+];
+/// The position of `row` in an event.
+pub const ROW: usize = HEADER.len();
+
+pub fn event_type(columns: &[Field]) -> Type {
+    let header = HEADER.into_iter().map(|(name, ty)| Field::new(name, ty));
+    Type::Struct(header.chain([Field::new("row", Type::Struct(columns.to_vec()))]).collect())
+}
+
+/// The columns in `row`, if this is the schema of a file of events.
+pub fn row_columns(schema: &Type) -> Option<&[Field]> {
+    let Type::Struct(fields) = schema else { return None };
+    let (Field { name, ty: Type::Struct(columns) }, header) = fields.split_last()? else { return None };
+    let same = |(field, (name, ty)): (&Field, (&str, Type))| field.name.eq_ignore_ascii_case(name) && field.ty == ty;
+    (header.len() == ROW && name.eq_ignore_ascii_case("row") && header.iter().zip(HEADER).all(same)).then_some(columns)
+}
+
+#[derive(Clone, Debug)]
+pub struct Events {
+    pub operation: ScalarBuffer<i32>,
+    pub write_id: ScalarBuffer<i64>,
+    pub bucket: ScalarBuffer<i32>,
+    pub row: ScalarBuffer<i64>,
+    /// The write that made the event.
+    pub current: ScalarBuffer<i64>,
+    pub columns: Vec<ArrayRef>,
+}
+
+impl Events {
+    /// `header` has the types of the first five fields.
+    pub fn new(header: &[ArrayRef], columns: Vec<ArrayRef>) -> Result<Self> {
+        let ints = |at: usize| {
+            Some(header.get(at)?.as_primitive_opt::<Int32Type>().filter(|a| a.null_count() == 0)?.values().clone())
+        };
+        let longs = |at: usize| {
+            Some(header.get(at)?.as_primitive_opt::<Int64Type>().filter(|a| a.null_count() == 0)?.values().clone())
+        };
+        let events = || {
+            Some(Self {
+                operation: ints(0)?,
+                write_id: longs(1)?,
+                bucket: ints(2)?,
+                row: longs(3)?,
+                current: longs(4)?,
+                columns,
+            })
+        };
+        events().ok_or_else(|| Error::damaged("an event lacks its operation or its row id"))
+    }
+
+    /// The inserts of `rows` rows whose ids count up from `first`.
+    pub fn inserts(first: RowId, rows: usize, columns: Vec<ArrayRef>) -> Self {
+        let write_id = ScalarBuffer::from(vec![first.write_id; rows]);
+        let row = (0..rows as i64).map(|offset| first.row.wrapping_add(offset)).collect();
+        Self {
+            operation: vec![INSERT; rows].into(),
+            current: write_id.clone(),
+            write_id,
+            bucket: vec![first.bucket; rows].into(),
+            row,
+            columns,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.operation.len()
+    }
+
+    pub fn header(&self) -> [ArrayRef; ROW] {
+        let ints = |values: &ScalarBuffer<i32>| Arc::new(Int32Array::new(values.clone(), None)) as ArrayRef;
+        let longs = |values: &ScalarBuffer<i64>| Arc::new(Int64Array::new(values.clone(), None)) as ArrayRef;
+        [ints(&self.operation), longs(&self.write_id), ints(&self.bucket), longs(&self.row), longs(&self.current)]
+    }
+
+    pub fn key(&self, event: usize) -> RowId {
+        RowId { write_id: self.write_id[event], bucket: self.bucket[event], row: self.row[event] }
+    }
+
+    /// What files are sorted by.
+    pub fn order(&self, event: usize) -> (RowId, Reverse<i64>) {
+        (self.key(event), Reverse(self.current[event]))
+    }
+
+    pub fn retain(self, keep: impl FnMut(usize) -> bool) -> Result<Self> {
+        let keep = BooleanBuffer::collect_bool(self.len(), keep);
+        if keep.count_set_bits() == self.len() {
+            return Ok(self);
+        }
+        let filter = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
+        let each = |arrays: &[ArrayRef]| arrays.iter().map(|array| filter.filter(array)).collect::<Result<Vec<_>, _>>();
+        Self::new(&each(&self.header())?, each(&self.columns)?)
+    }
+
+    /// The events at these pairs of a batch and a position.
+    pub fn gather(batches: &[Self], picks: &[(usize, usize)]) -> Result<Self> {
+        let arrays: Vec<Vec<ArrayRef>> =
+            batches.iter().map(|batch| [&batch.header(), batch.columns.as_slice()].concat()).collect();
+        let column = |at: usize| interleave(&arrays.iter().map(|batch| batch[at].as_ref()).collect::<Vec<_>>(), picks);
+        let mut header = (0..arrays.first().map_or(0, Vec::len)).map(column).collect::<Result<Vec<_>, _>>()?;
+        let columns = header.split_off(ROW.min(header.len()));
+        Self::new(&header, columns)
+    }
+}
+
+/// A set of row ids, in their order. Those of one write and bucket are dense, so each pair has a bitmap.
+#[derive(Debug, Default)]
+pub struct RowSet(BTreeMap<(i64, i32), RoaringTreemap>);
+
+impl RowSet {
+    pub fn insert(&mut self, id: RowId) {
+        self.0.entry((id.write_id, id.bucket)).or_default().insert(id.row as u64);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = RowId> + '_ {
+        self.0.iter().flat_map(|(&(write_id, bucket), rows)| {
+            rows.iter().map(move |row| RowId { write_id, bucket, row: row as i64 })
+        })
+    }
+
+    /// A test that is fast when ids of one write and bucket follow each other.
+    pub fn tester(&self) -> impl FnMut(RowId) -> bool + '_ {
+        let mut last: Option<((i64, i32), Option<&RoaringTreemap>)> = None;
+        move |id| {
+            let group = (id.write_id, id.bucket);
+            let rows = last.filter(|(known, _)| *known == group).map_or_else(|| self.0.get(&group), |(_, rows)| rows);
+            last = Some((group, rows));
+            rows.is_some_and(|rows| rows.contains(id.row as u64))
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Hive's delimited text, as its `LazySimpleSerDe` reads it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use base64::Engine;
+use hive_acid_orc::{Field, Type};
+
+use crate::error::{Error, Result};
+use crate::schema::text::parse_leniently;
+
+type Texts<'a> = Vec<Option<&'a [u8]>>;
+
+#[derive(Clone, Debug)]
+pub struct TextSyntax {
+    /// By depth of nesting.
+    separators: Vec<u8>,
+    null: Vec<u8>,
+    escape: Option<u8>,
+    escapes_line_ends: bool,
+    last_column_takes_rest: bool,
+}
+
+impl TextSyntax {
+    /// `parameters` are the SerDe's and the table's.
+    pub fn new(parameters: &BTreeMap<String, String>) -> Result<Self> {
+        let get = |key: &str| parameters.get(key).map(String::as_str).filter(|value| !value.is_empty());
+        let is_on = |key: &str| get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let refused: [(&str, &[&str]); 7] = [
+            ("serialization.encoding", &["utf-8", "utf8"]),
+            ("skip.header.line.count", &["0"]),
+            ("skip.footer.line.count", &["0"]),
+            ("line.delim", &["\n", "10"]),
+            ("timestamp.formats", &[]),
+            ("hive.lazysimple.extended_boolean_literal", &["false"]),
+            ("hive.serialization.decode.binary.as.base64", &["true"]),
+        ];
+        for (key, usual) in refused {
+            if let Some(value) = get(key).filter(|value| !usual.contains(&value.to_lowercase().as_str())) {
+                return Err(Error::unsupported(format_args!("text with {key}={value}")));
+            }
+        }
+        // A number stands for that byte.
+        let byte = |keys: &[&str]| {
+            let text = keys.iter().find_map(|key| get(key))?;
+            text.parse::<i8>().map(|byte| byte as u8).ok().or_else(|| text.chars().next().map(|first| first as u8))
+        };
+        let first = [
+            byte(&["field.delim", "serialization.format"]).unwrap_or(1),
+            byte(&["collection.delim", "colelction.delim"]).unwrap_or(2),
+            byte(&["mapkey.delim"]).unwrap_or(3),
+        ];
+        Ok(Self {
+            separators: first.into_iter().chain(4..=8).chain([11]).chain(14..=26).chain(28..=31).collect(),
+            null: parameters.get("serialization.null.format").map_or(br"\N".to_vec(), |null| null.clone().into_bytes()),
+            escape: parameters.contains_key("escape.delim").then(|| byte(&["escape.delim"]).unwrap_or(b'\\')),
+            escapes_line_ends: is_on("serialization.escape.crlf"),
+            last_column_takes_rest: is_on("serialization.last.column.takes.rest"),
+        })
+    }
+
+    /// The columns at `wanted` of some lines, in the stored form.
+    pub fn parse(&self, lines: &[Vec<u8>], table: &[Field], wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+        let limit = if self.last_column_takes_rest { table.len() } else { usize::MAX };
+        let rows: Vec<Vec<&[u8]>> = lines.iter().map(|line| self.split(line, 0, limit)).collect::<Result<_>>()?;
+        wanted
+            .iter()
+            .map(|&column| self.column(rows.iter().map(|row| row.get(column).copied()).collect(), &table[column].ty, 1))
+            .collect()
+    }
+
+    fn split<'a>(&self, text: &'a [u8], depth: usize, limit: usize) -> Result<Vec<&'a [u8]>> {
+        let separator =
+            *self.separators.get(depth).ok_or_else(|| Error::unsupported("text that is nested this deep"))?;
+        let mut escaped = false;
+        let is_separator = |&byte: &u8| {
+            let was_escaped = escaped;
+            escaped = !was_escaped && Some(byte) == self.escape && byte != separator;
+            !was_escaped && byte == separator
+        };
+        Ok(text.splitn(limit, is_separator).collect())
+    }
+
+    fn column(&self, mut texts: Texts, ty: &Type, depth: usize) -> Result<ArrayRef> {
+        texts.iter_mut().for_each(|text| *text = text.filter(|text| *text != self.null));
+        if !ty.is_nested() {
+            return self.primitive(&texts, ty);
+        }
+        let is_collection = matches!(ty, Type::Array(_) | Type::Map(..));
+        let split = |text: &Option<_>| match *text {
+            Some(text) if !(is_collection && <[u8]>::is_empty(text)) => self.split(text, depth, usize::MAX),
+            _ => Ok(Vec::new()),
+        };
+        let parts: Vec<Vec<&[u8]>> = texts.iter().map(split).collect::<Result<_>>()?;
+        let (children, offsets) = match ty {
+            Type::Array(element) => {
+                let elements = self.column(parts.iter().flatten().copied().map(Some).collect(), element, depth + 1)?;
+                (vec![elements], Some(OffsetBuffer::from_lengths(parts.iter().map(Vec::len))))
+            }
+            Type::Map(key, value) => self.entries(&parts, key, value, depth + 1)?,
+            Type::Struct(members) => {
+                let member = |(at, member): (usize, &Field)| {
+                    self.column(parts.iter().map(|parts| parts.get(at).copied()).collect(), &member.ty, depth + 1)
+                };
+                (members.iter().enumerate().map(member).collect::<Result<_>>()?, None)
+            }
+            _ => return Err(Error::unsupported(format_args!("{ty} in text"))),
+        };
+        Ok(ty.assemble(
+            children,
+            offsets,
+            Some(NullBuffer::from_iter(texts.iter().map(Option::is_some))),
+            texts.len(),
+        )?)
+    }
+
+    /// Hive drops an entry whose key is null or repeated.
+    fn entries(
+        &self,
+        maps: &[Vec<&[u8]>],
+        key: &Type,
+        value: &Type,
+        depth: usize,
+    ) -> Result<(Vec<ArrayRef>, Option<OffsetBuffer<i32>>)> {
+        let pairs: Vec<Vec<&[u8]>> =
+            maps.iter().flatten().map(|entry| self.split(entry, depth, 2)).collect::<Result<_>>()?;
+        let part = |at: usize, ty| self.column(pairs.iter().map(|pair| pair.get(at).copied()).collect(), ty, depth + 1);
+        let (keys, values) = (part(0, key)?, part(1, value)?);
+        let (mut keep, mut lengths) = (Vec::new(), Vec::new());
+        for map in maps {
+            let mut seen = std::collections::HashSet::new();
+            for entry in keep.len()..keep.len() + map.len() {
+                keep.push(keys.is_valid(entry) && seen.insert(pairs[entry][0]));
+            }
+            lengths.push(seen.len());
+        }
+        let keep = BooleanArray::from(keep);
+        Ok((
+            vec![arrow::compute::filter(&keys, &keep)?, arrow::compute::filter(&values, &keep)?],
+            Some(OffsetBuffer::from_lengths(lengths)),
+        ))
+    }
+
+    fn primitive(&self, texts: &Texts, ty: &Type) -> Result<ArrayRef> {
+        let each = |change: &dyn Fn(&[u8]) -> Option<Vec<u8>>| {
+            texts.iter().map(|text| text.and_then(change)).collect::<BinaryArray>()
+        };
+        let only = |fits: &dyn Fn(&[u8]) -> bool| {
+            texts.iter().map(|text| text.filter(|text| fits(text))).collect::<BinaryArray>()
+        };
+        let texts = match ty {
+            Type::Binary => {
+                return Ok(Arc::new(each(&|text| {
+                    Some(base64::prelude::BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.to_vec()))
+                })));
+            }
+            Type::Boolean => only(&|text| text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false")),
+            _ if ty.is_integer() => {
+                only(&|text| text.iter().all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte)))
+            }
+            _ if ty.is_text() && self.escape.is_some() => each(&|text| Some(self.unescape(text))),
+            _ => only(&|_| true),
+        };
+        parse_leniently(&texts, ty)
+    }
+
+    fn unescape(&self, text: &[u8]) -> Vec<u8> {
+        let (mut plain, mut bytes) = (Vec::with_capacity(text.len()), text.iter().copied());
+        while let Some(byte) = bytes.next() {
+            plain.push(match (Some(byte) == self.escape).then(|| bytes.next()).flatten() {
+                Some(b'n') if self.escapes_line_ends => b'\n',
+                Some(b'r') if self.escapes_line_ends => b'\r',
+                escaped => escaped.unwrap_or(byte),
+            });
+        }
+        plain
+    }
+}

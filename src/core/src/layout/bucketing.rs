@@ -1,0 +1,181 @@
+//! Which bucket a row belongs in.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::*;
+use hive_acid_orc::Type;
+
+use crate::error::{Error, Result};
+
+/// The table property `bucketing_version`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum HashVersion {
+    Java,
+    Murmur,
+}
+
+pub fn bucket_of(hash: i32, buckets: u32) -> u32 {
+    (hash & i32::MAX) as u32 % buckets
+}
+
+/// Refuses a key whose hash depends on the JVM that computes it, or has not been checked against Hive's.
+pub fn check_key(ty: &Type, version: HashVersion) -> Result<()> {
+    match ty {
+        Type::Decimal { .. } if version == HashVersion::Java => Ok(()),
+        Type::Boolean | Type::Float | Type::Double | Type::Date => Ok(()),
+        _ if ty.is_integer() || ty.is_text() => Ok(()),
+        _ => Err(Error::unsupported(format_args!("bucketing by a column of type {ty}"))),
+    }
+}
+
+/// The hash of each row of key columns in the stored form.
+pub fn hashes(keys: &[(&ArrayRef, &Type)], version: HashVersion) -> Result<Vec<i32>> {
+    let mut hashes = vec![0_i32; keys.first().map_or(0, |(array, _)| array.len())];
+    for &(array, ty) in keys {
+        check_key(ty, version)?;
+        let mut mix = |of_row: &dyn Fn(usize) -> i32| {
+            for (row, hash) in hashes.iter_mut().enumerate() {
+                *hash = hash.wrapping_mul(31).wrapping_add(if array.is_null(row) { 0 } else { of_row(row) });
+            }
+        };
+        macro_rules! each {
+            ($arrow:ty, |$value:ident| $java:expr, $bytes:expr) => {{
+                let values = array.as_primitive::<$arrow>();
+                match version {
+                    HashVersion::Java => mix(&|row| {
+                        let $value = values.value(row);
+                        $java
+                    }),
+                    HashVersion::Murmur => mix(&|row| {
+                        let $value = values.value(row);
+                        murmur3(&$bytes.to_be_bytes())
+                    }),
+                }
+            }};
+        }
+        match ty {
+            Type::Boolean => mix(&|row| array.as_boolean().value(row).into()),
+            Type::TinyInt => mix(&|row| array.as_primitive::<Int8Type>().value(row).into()),
+            Type::SmallInt => each!(Int16Type, |value| value.into(), value),
+            Type::Int => each!(Int32Type, |value| value, value),
+            Type::Date => each!(Date32Type, |value| value, value),
+            Type::BigInt => each!(Int64Type, |value| fold(value), value),
+            // Version 2 takes the bits for a number, and hashes the bits of that number.
+            Type::Float => each!(Float32Type, |value| float_bits(value), float_bits(value) as f32),
+            Type::Double => each!(Float64Type, |value| fold(double_bits(value)), double_bits(value) as f64),
+            Type::Decimal { scale, .. } => {
+                mix(&|row| big_decimal(array.as_primitive::<Decimal128Type>().value(row), *scale))
+            }
+            _ => {
+                let strings = array.as_binary::<i32>();
+                mix(&|row| text(strings.value(row), ty, version));
+            }
+        }
+    }
+    Ok(hashes)
+}
+
+fn fold(value: i64) -> i32 {
+    (value ^ value >> 32) as i32
+}
+
+fn float_bits(value: f32) -> i32 {
+    if value.is_nan() { 0x7fc0_0000 } else { value.to_bits() as i32 }
+}
+
+fn double_bits(value: f64) -> i64 {
+    if value.is_nan() { 0x7ff8 << 48 } else { value.to_bits() as i64 }
+}
+
+fn text(mut bytes: &[u8], ty: &Type, version: HashVersion) -> i32 {
+    while let (Type::Char(_), [rest @ .., b' ']) = (ty, bytes) {
+        bytes = rest;
+    }
+    match version {
+        HashVersion::Murmur => murmur3(bytes),
+        HashVersion::Java => {
+            let start = i32::from(*ty != Type::String);
+            bytes.iter().fold(start, |hash, &byte| hash.wrapping_mul(31).wrapping_add((byte as i8).into()))
+        }
+    }
+}
+
+/// `BigDecimal.hashCode` of the value without its trailing fractional zeros.
+fn big_decimal(mut unscaled: i128, mut scale: u8) -> i32 {
+    while scale > 0 && unscaled % 10 == 0 {
+        (unscaled, scale) = (unscaled / 10, scale - 1);
+    }
+    let words = (0..4).rev().map(|word| (unscaled.unsigned_abs() >> (32 * word)) as i32);
+    let magnitude = words.fold(0_i32, |hash, word| hash.wrapping_mul(31).wrapping_add(word));
+    magnitude.wrapping_mul(unscaled.signum() as i32).wrapping_mul(31).wrapping_add(scale.into())
+}
+
+/// Hive's Murmur3, which differs from the standard one in sign-extending the last bytes.
+fn murmur3(bytes: &[u8]) -> i32 {
+    let scramble = |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
+    let (words, tail) = bytes.as_chunks::<4>();
+    let mut hash = words.iter().fold(104_729_u32, |hash, word| {
+        (hash ^ scramble(u32::from_le_bytes(*word))).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64)
+    });
+    hash ^= scramble(tail.iter().enumerate().fold(0, |word, (at, &byte)| word ^ (byte as i8 as u32) << (8 * at)));
+    hash ^= bytes.len() as u32;
+    hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
+    hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
+    (hash ^ hash >> 16) as i32
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::BinaryArray;
+
+    use super::*;
+    use crate::schema::text::parse_column;
+
+    fn hash(key: &[(&str, Option<&str>)], version: HashVersion) -> Result<i32> {
+        let types: Vec<Type> = key.iter().map(|(ty, _)| ty.parse().unwrap()).collect();
+        types.iter().try_for_each(|ty| check_key(ty, version))?;
+        let column = |((_, value), ty): (&(_, Option<&str>), _)| {
+            parse_column(&BinaryArray::from(vec![value.map(str::as_bytes)]), ty).unwrap()
+        };
+        let columns: Vec<_> = key.iter().zip(&types).map(column).collect();
+        Ok(hashes(&columns.iter().zip(&types).collect::<Vec<_>>(), version)?[0])
+    }
+
+    #[test]
+    fn hashes_are_those_of_hives_own_classes() {
+        for (ty, value, java, murmur) in [
+            ("string", "", 0, -965378730),
+            ("string", "hé", 97966, -295046324),
+            ("varchar(9)", "abc", 126145, -885266671),
+            ("smallint", "-1", -1, -1220617012),
+            ("int", "1", 1, 1321152925),
+            ("bigint", "1", 1, -913662660),
+        ] {
+            assert_eq!(hash(&[(ty, Some(value))], HashVersion::Java).unwrap(), java, "{ty} {value}");
+            assert_eq!(hash(&[(ty, Some(value))], HashVersion::Murmur).unwrap(), murmur, "{ty} {value}");
+        }
+        assert_eq!(hash(&[("decimal(9,2)", Some("1.50"))], HashVersion::Java).unwrap(), 466);
+        assert!(hash(&[("timestamp", None)], HashVersion::Java).is_err());
+    }
+
+    #[test]
+    #[ignore = "needs HIVE_ACID_SHARED"]
+    fn hashes_are_those_of_hive_2_and_trino() {
+        let folder = std::path::PathBuf::from(std::env::var_os("HIVE_ACID_SHARED").unwrap()).join("bucket-hashes");
+        for (file, version) in [("v1.jsonl", HashVersion::Java), ("v2.jsonl", HashVersion::Murmur)] {
+            let mut checked = 0;
+            for line in std::fs::read_to_string(folder.join(file)).unwrap().lines() {
+                let case: serde_json::Value = serde_json::from_str(line).unwrap();
+                let text = |value: &serde_json::Value| {
+                    (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), str::to_owned))
+                };
+                let values: Vec<_> = case["values"].as_array().unwrap().iter().map(text).collect();
+                let types = case["types"].as_array().unwrap().iter().map(|ty| ty.as_str().unwrap());
+                if let Ok(found) = hash(&types.zip(values.iter().map(Option::as_deref)).collect::<Vec<_>>(), version) {
+                    assert_eq!(i64::from(found), case["hash"], "{line}");
+                    checked += 1;
+                }
+            }
+            assert!(checked > 60, "{file}: {checked}");
+        }
+    }
+}

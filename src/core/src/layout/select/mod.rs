@@ -1,0 +1,161 @@
+//! Which directories of a partition a snapshot reads.
+
+use std::cmp::Reverse;
+
+use super::ValidIds;
+use super::names::{DirectoryKind, DirectoryName};
+
+/// What a reader or a compactor sees.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    pub write_ids: ValidIds,
+    /// Decides whether a `_v` directory is visible.
+    pub txns: ValidIds,
+    /// A compactor takes a delta whole or not at all.
+    pub whole_ranges: bool,
+}
+
+impl View {
+    pub fn reader(write_ids: ValidIds, txns: ValidIds) -> Self {
+        Self { write_ids, txns, whole_ranges: false }
+    }
+
+    pub fn for_compactor(&self) -> Self {
+        Self { write_ids: self.write_ids.for_compactor(), txns: self.txns.clone(), whole_ranges: true }
+    }
+
+    /// Whether the state of this base depends on whether a compaction or an overwrite made it.
+    pub fn depends_on_origin(&self, base: &DirectoryName) -> bool {
+        let ids = &self.write_ids;
+        base.max <= ids.high_watermark() && (base.max > ids.settled() || ids.is_aborted(base.max))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    pub name: DirectoryName,
+    /// For a base: whether a compaction made it. It need only be right where [`View::depends_on_origin`] holds.
+    pub compacted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Read it, less its events up to write id `after`, which a base or an earlier delta has already.
+    Live {
+        after: i64,
+    },
+    /// A live directory has replaced it.
+    Obsolete,
+    Aborted,
+    /// Its write is open, or later than the snapshot.
+    Unseen,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Selection {
+    /// One for each candidate, in their order.
+    pub states: Vec<State>,
+    /// The live base. Original files are live only without one.
+    pub base: Option<usize>,
+    /// A base that is too new for the snapshot, where what it replaced may have been cleaned.
+    pub lost_history: Option<usize>,
+}
+
+pub fn select(candidates: &[Candidate], view: &View) -> Selection {
+    let mut states: Vec<State> = candidates.iter().map(|candidate| own_state(candidate, view)).collect();
+    let name = |index: usize| &candidates[index].name;
+    let usable = (0..candidates.len()).filter(|&index| states[index] == State::Obsolete);
+    let (bases, mut deltas): (Vec<_>, Vec<_>) = usable.partition(|&index| name(index).kind == DirectoryKind::Base);
+
+    let base = bases.into_iter().max_by_key(|&index| (name(index).max, name(index).visibility));
+    if let Some(base) = base {
+        states[base] = State::Live { after: i64::MIN };
+    }
+
+    deltas.sort_by_key(|&index| {
+        let name = name(index);
+        (name.min, Reverse(name.max), name.statement, name.kind, Reverse(name.visibility))
+    });
+    let mut covered = base.map_or(0, |base| name(base).max.max(0));
+    let mut last: Option<(&DirectoryName, i64)> = None;
+    for index in deltas {
+        let delta = name(index);
+        let after = match last {
+            _ if delta.max > covered && !is_usable(covered + 1, delta.max, view) => {
+                states[index] = State::Unseen;
+                continue;
+            }
+            _ if delta.max > covered => std::mem::replace(&mut covered, delta.max),
+            Some((previous, after)) if completes(previous, delta) => after,
+            _ => continue,
+        };
+        states[index] = State::Live { after };
+        last = Some((delta, after));
+    }
+
+    let lost_history = lost_history(candidates, &states, base, view);
+    Selection { states, base, lost_history }
+}
+
+/// A directory that the snapshot could use counts as obsolete until it is chosen.
+fn own_state(&Candidate { name, compacted }: &Candidate, view: &View) -> State {
+    let ids = &view.write_ids;
+    let (usable, aborted) = match (name.kind, name.visibility) {
+        (_, Some(txn)) if !view.txns.is_valid(txn) => (false, view.txns.is_aborted(txn)),
+        // A compacted base may be named after an aborted id, but it holds every write below it.
+        (DirectoryKind::Base, _) if compacted || name.visibility.is_some() => (name.max <= ids.settled(), false),
+        (DirectoryKind::Base, _) => (ids.is_valid(name.max), ids.is_aborted(name.max)),
+        _ => (is_usable(name.min, name.max, view), ids.all_aborted(name.write_ids())),
+    };
+    match (aborted, usable) {
+        (true, _) => State::Aborted,
+        (false, true) => State::Obsolete,
+        (false, false) => State::Unseen,
+    }
+}
+
+fn is_usable(min: i64, max: i64, view: &View) -> bool {
+    if view.whole_ranges { max <= view.write_ids.high_watermark() } else { view.write_ids.count_valid(min..=max) > 0 }
+}
+
+/// Whether `next` is another statement of the write that `previous` is of, or the other half of a compacted pair.
+///
+/// A directory that differs only in `_v` is neither: its compaction ran twice.
+fn completes(previous: &DirectoryName, next: &DirectoryName) -> bool {
+    let same_range = previous.write_ids() == next.write_ids();
+    match previous.statement == next.statement {
+        true => same_range && previous.kind != next.kind,
+        false => same_range && previous.statement.is_some(),
+    }
+}
+
+/// A committed base that the snapshot cannot use lets the cleaner remove what the snapshot needs. That is ruled out only
+/// by an older base, which a cleaner removes with the rest, or by a live delta for every valid write.
+fn lost_history(candidates: &[Candidate], states: &[State], base: Option<usize>, view: &View) -> Option<usize> {
+    let ids = &view.write_ids;
+    let too_new = |&index: &usize| {
+        let Candidate { name, compacted } = candidates[index];
+        let committed = match name.visibility {
+            Some(txn) => view.txns.is_valid(txn),
+            None => compacted || name.max > ids.high_watermark(),
+        };
+        name.kind == DirectoryKind::Base && states[index] == State::Unseen && committed
+    };
+    let oldest = (0..candidates.len()).filter(too_new).min_by_key(|&index| candidates[index].name.max)?;
+    if base.is_some() {
+        return None;
+    }
+    let replaced = candidates[oldest].name.max;
+    let live = candidates.iter().zip(states).filter_map(|(candidate, state)| match *state {
+        State::Live { after } => Some(candidate.name.min.max(after + 1)..=candidate.name.max.min(replaced)),
+        _ => None,
+    });
+    let mut ranges: Vec<_> = live.collect();
+    ranges.sort_by_key(|range| *range.start());
+    ranges.dedup();
+    let found: u128 = ranges.into_iter().map(|range| ids.count_valid(range)).sum();
+    (found == 0 || found < ids.count_valid(1..=replaced)).then_some(oldest)
+}
+
+#[cfg(test)]
+mod tests;

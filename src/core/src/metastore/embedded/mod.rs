@@ -1,0 +1,348 @@
+//! The embedded metastore: one SQLite file in the warehouse, shared by the processes of one machine.
+
+mod ledger;
+mod processes;
+mod store;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ledger::{Caller, rows};
+use processes::Presence;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::catalog::DEFAULT_DATABASE;
+use super::*;
+use crate::error::At;
+use crate::storage::{Location, Storage};
+
+const TXN_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct EmbeddedConnector {
+    root: Location,
+    state_directory: PathBuf,
+    /// One for all the connections, made when the first transaction or lock needs it.
+    presence: Arc<OnceLock<Result<Presence>>>,
+}
+
+impl EmbeddedConnector {
+    pub fn new(directory: &std::path::Path) -> Result<Self> {
+        let state_directory = std::path::absolute(directory).at(directory.display())?.join(".hive-acid");
+        Ok(Self { root: Location::local(directory)?, state_directory, presence: Arc::default() })
+    }
+
+    fn file(&self) -> PathBuf {
+        self.state_directory.join("metastore.db")
+    }
+
+    fn processes(&self) -> PathBuf {
+        self.state_directory.join("processes")
+    }
+
+    fn default_location(&self, name: &TableName) -> Location {
+        match name.database() {
+            DEFAULT_DATABASE => self.root.join(name.table()),
+            database => self.root.join(format_args!("{database}.db/{}", name.table())),
+        }
+    }
+}
+
+impl Connector for EmbeddedConnector {
+    fn connect(&self) -> Result<Box<dyn Metastore>> {
+        Ok(Box::new(EmbeddedMetastore { warehouse: self.clone(), connection: None }))
+    }
+}
+
+impl fmt::Display for EmbeddedConnector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the warehouse at {}", self.root)
+    }
+}
+
+struct EmbeddedMetastore {
+    warehouse: EmbeddedConnector,
+    connection: Option<Connection>,
+}
+
+fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs() as i64)
+}
+
+fn taken(what: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format_args!("{what} already exists"))
+}
+
+fn insert_partitions(db: &Connection, table: &TableName, names: &[String]) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO partitions VALUES (?1, ?2)")?;
+    names.iter().try_for_each(|name| Ok(insert.execute([&table.to_string(), name]).map(drop)?))
+}
+
+impl EmbeddedMetastore {
+    /// Nothing is made on disk until a database or a table is created.
+    fn exists(&self) -> Result<bool> {
+        Ok(self.connection.is_some() || self.warehouse.file().try_exists().at(&self.warehouse.root)?)
+    }
+
+    fn create(&mut self) -> Result<()> {
+        Storage::default().create_directory(&Location::local(&self.warehouse.state_directory)?)?;
+        self.connection().map(drop)
+    }
+
+    fn connection(&mut self) -> Result<&mut Connection> {
+        let file = self.warehouse.file();
+        let connection = self.connection.take().map_or_else(|| store::open(&file).at(file.display()), Ok)?;
+        Ok(self.connection.insert(connection))
+    }
+
+    fn read<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        work(&*self.connection()?.transaction()?)
+    }
+
+    fn write<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let change = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let result = work(&change)?;
+        change.commit()?;
+        Ok(result)
+    }
+
+    /// As [`Self::write`], after ending the transactions of processes that are gone.
+    fn write_tidied<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let processes = self.warehouse.processes();
+        self.write(|db| {
+            ledger::tidy(db, now(), TXN_TIMEOUT.as_secs() as i64, |process| processes::is_dead(&processes, process))?;
+            work(db)
+        })
+    }
+
+    fn caller(&self) -> Result<Caller> {
+        let presence = self.warehouse.presence.get_or_init(|| Presence::announce(&self.warehouse.processes()));
+        let Identity { user, host, agent } = Identity::current();
+        let process = presence.as_ref().map_err(Error::clone)?.name.clone();
+        Ok(Caller { owner: owner(&user, &host, Some(&agent)), process, now: now() })
+    }
+
+    fn check_database(&mut self, name: &str) -> Result<()> {
+        match self.databases()?.iter().any(|database| database == name) {
+            true => Ok(()),
+            false => Err(missing_database(name, &self.warehouse)),
+        }
+    }
+
+    /// `finish` runs before the table is stored, and can still refuse it.
+    fn add_table(
+        &mut self,
+        table: &TableDefinition,
+        finish: impl FnOnce(&Connection, &Location) -> Result<()>,
+    ) -> Result<()> {
+        self.check_database(table.name.database())?;
+        self.create()?;
+        let warehouse = self.warehouse.clone();
+        let location =
+            |table: &TableDefinition| table.location.clone().unwrap_or_else(|| warehouse.default_location(&table.name));
+        let definition = serde_json::to_string(table).map_err(Error::failed)?;
+        self.write(|db| {
+            // Two tables in one directory would each take the other's writes for its own.
+            for other in rows(db, "SELECT definition FROM tables", [], |row| row.get::<_, String>(0))? {
+                let other: TableDefinition =
+                    serde_json::from_str(&other).map_err(Error::damaged).at(warehouse.file().display())?;
+                if other.name == table.name {
+                    return Err(taken(format_args!("table {}", table.name)));
+                }
+                if location(&other).overlaps(&location(table)) {
+                    return Err(
+                        Error::invalid(format_args!("table {} has its files here", other.name)).at(location(table))
+                    );
+                }
+            }
+            let sql = "INSERT INTO tables (name, database, definition) VALUES (?1, ?2, ?3)";
+            db.execute(sql, params![table.name.to_string(), table.name.database(), definition])?;
+            finish(db, &location(table))
+        })
+    }
+
+    fn stored_definition(&mut self, name: &TableName) -> Result<TableDefinition> {
+        let sql = "SELECT definition FROM tables WHERE name = ?1";
+        let json: Option<String> = match self.exists()? {
+            true => self.read(|db| Ok(db.query_row(sql, [name.to_string()], |row| row.get(0)).optional()?))?,
+            false => None,
+        };
+        let json = json.ok_or_else(|| name.missing(&self.warehouse))?;
+        serde_json::from_str(&json).map_err(Error::damaged).at(self.warehouse.file().display())
+    }
+}
+
+impl Metastore for EmbeddedMetastore {
+    fn capabilities(&mut self) -> Result<Capabilities> {
+        Ok(Capabilities {
+            write_ids: true,
+            compaction_txns: false,
+            min_history_write_ids: false,
+            txn_timeout: TXN_TIMEOUT,
+        })
+    }
+
+    fn create_database(&mut self, name: &str) -> Result<()> {
+        self.create()?;
+        self.write(|db| match db.execute("INSERT OR IGNORE INTO databases VALUES (?1)", [name])? {
+            0 => Err(taken(format_args!("database {name}"))),
+            _ => Ok(()),
+        })
+    }
+
+    fn databases(&mut self) -> Result<Vec<String>> {
+        match self.exists()? {
+            true => self.read(|db| rows(db, "SELECT name FROM databases ORDER BY name", [], |row| row.get(0))),
+            false => Ok(vec![DEFAULT_DATABASE.into()]),
+        }
+    }
+
+    fn tables(&mut self, database: &str) -> Result<Vec<String>> {
+        self.check_database(database)?;
+        let sql = "SELECT substr(name, length(database) + 2) FROM tables WHERE database = ?1 ORDER BY name";
+        if self.exists()? { self.read(|db| rows(db, sql, [database], |row| row.get(0))) } else { Ok(Vec::new()) }
+    }
+
+    fn create_table(&mut self, table: &TableDefinition) -> Result<()> {
+        self.add_table(table, |_, location| {
+            // Files of an earlier table would pass for writes of this one, and be deleted with it.
+            let storage = Storage::default();
+            if storage.list_if_there(location)?.is_some_and(|entries| !entries.is_empty()) {
+                return Err(Error::invalid("a new table needs an empty directory").at(location));
+            }
+            storage.create_directory(location)
+        })
+    }
+
+    fn adopt(&mut self, table: &TableDefinition, adoption: &Adoption) -> Result<()> {
+        self.add_table(table, |db, _| {
+            insert_partitions(db, &table.name, &adoption.partitions)?;
+            ledger::adopt_write_ids(db, &table.name.to_string(), &adoption.write_ids)
+        })
+    }
+
+    fn table(&mut self, name: &TableName) -> Result<TableDefinition> {
+        let mut table = self.stored_definition(name)?;
+        table.location.get_or_insert_with(|| self.warehouse.default_location(name));
+        Ok(table)
+    }
+
+    fn constraints(&mut self, _: &TableName) -> Result<Constraints> {
+        Ok(Constraints::default())
+    }
+
+    fn drop_table(&mut self, name: &TableName) -> Result<()> {
+        let table = self.table(name)?;
+        self.write(|db| Ok(db.execute("DELETE FROM tables WHERE name = ?1", [name.to_string()])?))?;
+        if table.property(REGISTERED_PROPERTY).is_some() {
+            Ok(())
+        } else {
+            Storage::default().remove(table.directory()?)
+        }
+    }
+
+    fn partition_names(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM partitions WHERE table_name = ?1 ORDER BY name";
+        self.read(|db| rows(db, sql, [table.to_string()], |row| row.get(0)))
+    }
+
+    fn partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<Vec<Partition>> {
+        let (wanted, directory): (std::collections::HashSet<_>, _) = (names.iter().collect(), table.directory()?);
+        let found = self.partition_names(&table.name)?.into_iter().filter(|name| wanted.contains(name));
+        Ok(found
+            .map(|name| Partition { location: directory.join(&name), name, format: table.format.clone() })
+            .collect())
+    }
+
+    fn add_partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<()> {
+        let directory = table.directory()?;
+        names.iter().try_for_each(|name| Storage::default().create_directory(&directory.join(name)))?;
+        self.write(|db| insert_partitions(db, &table.name, names))
+    }
+
+    /// This metastore keeps no statistics.
+    fn invalidate_statistics(&mut self, _: &TableWrite, _: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    fn open_txn(&mut self) -> Result<i64> {
+        let caller = self.caller()?;
+        self.write_tidied(|db| ledger::open(db, &caller))
+    }
+
+    fn commit_txn(&mut self, txn: i64) -> Result<()> {
+        match self.write(|db| ledger::commit(db, txn)) {
+            Ok(conflict) => conflict.map_or(Ok(()), Err),
+            Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Unavailable) => Err(error),
+            // A failed sync may still have reached the disk.
+            Err(error) => Err(Error::new(
+                ErrorKind::OutcomeUnknown,
+                format_args!("transaction {txn} may or may not have committed: {error}"),
+            )),
+        }
+    }
+
+    fn abort_txn(&mut self, txn: i64) -> Result<()> {
+        self.write(|db| ledger::abort(db, txn))
+    }
+
+    fn heartbeat(&mut self, holder: Holder) -> Result<()> {
+        self.write(|db| ledger::heartbeat(db, holder, now()))
+    }
+
+    fn valid_txns(&mut self) -> Result<ValidIds> {
+        self.write_tidied(ledger::valid_txns)
+    }
+
+    fn transactions(&mut self) -> Result<Vec<TxnInfo>> {
+        self.write_tidied(ledger::transactions)
+    }
+
+    fn allocate_write_id(&mut self, txn: i64, table: &TableName) -> Result<i64> {
+        self.stored_definition(table)?;
+        self.write(|db| ledger::allocate_write_id(db, txn, &table.to_string()))
+    }
+
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, _: Option<i64>) -> Result<ValidIds> {
+        self.stored_definition(table)?;
+        self.read(|db| ledger::valid_write_ids(db, &table.to_string(), txns))
+    }
+
+    fn record_partitions(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()> {
+        self.write(|db| {
+            partitions
+                .iter()
+                .try_for_each(|name| ledger::record_write(db, write.txn, &write.table, name, write.operation))
+        })
+    }
+
+    fn lock(&mut self, txn: Option<i64>, components: &[LockComponent]) -> Result<LockStatus> {
+        let caller = self.caller()?;
+        self.write_tidied(|db| ledger::lock(db, txn, components, &caller))
+    }
+
+    fn check_lock(&mut self, lock: i64) -> Result<LockStatus> {
+        self.write_tidied(|db| ledger::check_lock(db, lock, now()))
+    }
+
+    fn unlock(&mut self, lock: i64) -> Result<()> {
+        self.write(|db| Ok(db.execute("DELETE FROM locks WHERE id = ?1 AND txn IS NULL", [lock]).map(drop)?))
+    }
+
+    fn locks(&mut self, table: &TableName) -> Result<Vec<HeldLock>> {
+        self.write_tidied(|db| ledger::locks(db, &table.to_string()))
+    }
+
+    fn has_compactor_workers(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn queued_compactions(&mut self, _: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+#[cfg(test)]
+mod tests;

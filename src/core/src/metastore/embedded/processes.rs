@@ -1,0 +1,43 @@
+//! Tells whether the process behind a transaction is alive. Each holds a lock on a file, which dies with it.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use crate::error::{At, Result};
+
+#[derive(Debug)]
+pub struct Presence {
+    pub name: String,
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Presence {
+    pub fn announce(directory: &Path) -> Result<Self> {
+        let name = uuid::Uuid::new_v4().simple().to_string();
+        let path = directory.join(&name);
+        let file = fs::create_dir_all(directory).and_then(|()| File::create_new(&path)).at(path.display())?;
+        file.lock().at(path.display())?;
+        Ok(Self { name, path, _locked: file })
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        // A file that stays behind is unlocked, which says the same.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// In doubt a process counts as alive, and its transactions time out instead.
+pub fn is_dead(directory: &Path, name: &str) -> bool {
+    let path = directory.join(name);
+    match File::open(&path).map(|file| file.try_lock_shared()) {
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+        Ok(Err(TryLockError::WouldBlock | TryLockError::Error(_))) => false,
+        Ok(Ok(())) => {
+            let _ = fs::remove_file(path);
+            true
+        }
+    }
+}

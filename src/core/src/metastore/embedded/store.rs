@@ -1,0 +1,64 @@
+//! The SQLite file, and its format version.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use crate::error::{Error, ErrorKind, Result};
+
+const FORMAT_VERSION: i64 = 1;
+/// No call holds the file for long, so a wait of this length means that a process is stuck.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => ErrorKind::Damaged,
+            Some(ErrorCode::DatabaseBusy) => ErrorKind::Unavailable,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, format_args!("the embedded metastore failed: {error}"))
+    }
+}
+
+pub fn open(file: &Path) -> Result<Connection> {
+    let mut connection = Connection::open(file)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    connection.pragma_update(None, "foreign_keys", true)?;
+
+    let version =
+        |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0));
+    if version(&connection)? == 0 {
+        use_write_ahead_log(&connection)?;
+        let creation = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if version(&creation)? == 0 {
+            creation.execute_batch(include_str!("schema.sql"))?;
+            creation.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        }
+        creation.commit()?;
+    }
+    match version(&connection)? {
+        FORMAT_VERSION => Ok(connection),
+        other => Err(Error::new(
+            ErrorKind::Unsupported,
+            format_args!("the warehouse has format version {other}, and this hive-acid reads only {FORMAT_VERSION}"),
+        )),
+    }
+}
+
+/// SQLite does not wait for this one change when two processes make it at once.
+fn use_write_ahead_log(connection: &Connection) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && start.elapsed() < BUSY_TIMEOUT =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            other => return Ok(other?),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+use super::*;
+
+fn warehouse() -> (tempfile::TempDir, EmbeddedConnector, Box<dyn Metastore>) {
+    let folder = tempfile::tempdir().unwrap();
+    let connector = EmbeddedConnector::new(&folder.path().join("w")).unwrap();
+    let metastore = connector.connect().unwrap();
+    (folder, connector, metastore)
+}
+
+fn table() -> TableDefinition {
+    TableDefinition::new("t".parse().unwrap(), Column::parse_list("id int").unwrap())
+}
+
+#[test]
+fn it_conforms() {
+    for (name, case) in conformance::CASES {
+        let (_folder, connector, _) = warehouse();
+        println!("{name}");
+        case(&mut conformance::Subject::new(&connector, name));
+    }
+}
+
+#[test]
+fn reading_creates_nothing() {
+    let (folder, _, mut metastore) = warehouse();
+    assert_eq!(metastore.tables("default").unwrap(), [""; 0]);
+    assert_eq!(metastore.table(&table().name).unwrap_err().kind(), ErrorKind::NotFound);
+    assert!(!folder.path().join("w").exists());
+}
+
+#[test]
+fn a_newer_format_is_refused_by_its_number() {
+    let (_folder, connector, mut metastore) = warehouse();
+    metastore.create_table(&table()).unwrap();
+    Connection::open(connector.file()).unwrap().pragma_update(None, "user_version", 2).unwrap();
+
+    let error = connector.connect().unwrap().databases().unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("format version 2"), "{error}");
+}
+
+#[test]
+fn a_silent_transaction_times_out_and_its_write_stays_aborted() {
+    let (_folder, connector, mut metastore) = warehouse();
+    metastore.create_table(&table()).unwrap();
+    let txn = metastore.open_txn().unwrap();
+    metastore.allocate_write_id(txn, &table().name).unwrap();
+    metastore.lock(Some(txn), &[LockComponent::exclusive(&table().name)]).unwrap();
+    Connection::open(connector.file()).unwrap().execute("UPDATE txns SET heartbeat = 0", []).unwrap();
+
+    assert_eq!(metastore.locks(&table().name).unwrap(), []);
+    assert_eq!(metastore.commit_txn(txn).unwrap_err().kind(), ErrorKind::Conflict);
+    let txns = metastore.valid_txns().unwrap();
+    assert_eq!(metastore.valid_write_ids(&table().name, &txns, None).unwrap().to_string(), "1::1");
+}
+
+#[test]
+fn a_new_table_does_not_adopt_files() {
+    let (folder, _, mut metastore) = warehouse();
+    std::fs::create_dir_all(folder.path().join("w/t/delta_0000001_0000001_0000")).unwrap();
+    assert!(metastore.create_table(&table()).unwrap_err().to_string().contains("empty directory"));
+    assert_eq!(metastore.tables("default").unwrap(), [""; 0]);
+}

@@ -1,0 +1,372 @@
+//! Hive's Metastore, over Thrift.
+
+mod convert;
+mod statistics;
+mod transport;
+
+use std::fmt;
+use std::time::Duration;
+
+use hive_metastore_thrift::codes::{client_capability, txn_state};
+use hive_metastore_thrift::{self as wire, TMetastoreSyncClient};
+use transport::{Endpoints, Stub, breaks_connection, is_unknown_method};
+
+use super::*;
+use crate::config::Settings;
+
+/// Hive's own batch size for partitions.
+const PARTITIONS_PER_CALL: usize = 300;
+const DEFAULT_TXN_TIMEOUT: Duration = Duration::from_secs(300);
+const CATALOG: &str = "hive";
+
+#[derive(Debug)]
+pub struct HiveConnector(Endpoints);
+
+impl HiveConnector {
+    pub fn new(uris: &str, settings: &Settings) -> Result<Self> {
+        Endpoints::parse(uris, settings).map(Self)
+    }
+}
+
+impl Connector for HiveConnector {
+    fn connect(&self) -> Result<Box<dyn Metastore>> {
+        let identity = Identity::current();
+        let stub = Some(self.0.open(&identity)?);
+        Ok(Box::new(HiveMetastore { endpoints: self.0.clone(), identity, stub, capabilities: None }))
+    }
+}
+
+impl fmt::Display for HiveConnector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+struct HiveMetastore {
+    endpoints: Endpoints,
+    identity: Identity,
+    /// Gone after a failure, until the next call connects again.
+    stub: Option<Stub>,
+    capabilities: Option<Capabilities>,
+}
+
+impl HiveMetastore {
+    /// Makes a call that must not be sent twice.
+    fn once<T>(&mut self, call: impl FnOnce(&mut Stub) -> thrift::Result<T>) -> Result<T> {
+        let mut stub = self.stub.take().map_or_else(|| self.endpoints.open(&self.identity), Ok)?;
+        let result = call(&mut stub);
+        if !result.as_ref().is_err_and(breaks_connection) {
+            self.stub = Some(stub);
+        }
+        result.map_err(|error| self.endpoints.error(error))
+    }
+
+    /// Makes a call that is safe to repeat, again on a new connection if the first breaks.
+    fn repeatable<T>(&mut self, call: impl Fn(&mut Stub) -> thrift::Result<T>) -> Result<T> {
+        match self.once(&call) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => self.once(&call),
+            other => other,
+        }
+    }
+
+    /// Whether the server has a call. `probe` must change nothing.
+    fn knows<T>(&mut self, probe: impl Fn(&mut Stub) -> thrift::Result<T>) -> Result<bool> {
+        self.repeatable(|stub| match probe(stub) {
+            Err(error) if is_unknown_method(&error) => Ok(false),
+            other => other.map(|_| true),
+        })
+    }
+
+    fn setting(&mut self, name: &str, fallback: &str) -> Result<String> {
+        self.repeatable(|stub| stub.get_config_value(name.into(), fallback.into()))
+    }
+
+    fn probe(&mut self) -> Result<Capabilities> {
+        let no_tables = || wire::ValidWriteIdsRequest::new(Vec::new(), convert::id_list(&ValidIds::new(0, [], [])));
+        let write_ids = self.knows(|stub| stub.get_valid_write_ids(no_tables()))?;
+        let compaction_txns = self.knows(|stub| stub.get_open_txns_req(wire::OpenTxnListRequest::new(Vec::new())))?;
+        let min_history = compaction_txns && self.setting("metastore.txn.use.minhistorywriteid", "false")? == "true";
+        let txn_timeout = duration(&self.setting("hive.txn.timeout", "")?).unwrap_or(DEFAULT_TXN_TIMEOUT);
+        Ok(Capabilities { write_ids, compaction_txns, min_history_write_ids: min_history, txn_timeout })
+    }
+
+    fn about<T>(&self, table: &TableName, result: Result<T>) -> Result<T> {
+        result.map_err(|error| if error.kind() == ErrorKind::NotFound { table.missing(&self.endpoints) } else { error })
+    }
+
+    fn check_database(&mut self, name: &str) -> Result<()> {
+        match self.repeatable(|stub| stub.get_database(name.into())) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(missing_database(name, &self.endpoints)),
+            other => other.map(drop),
+        }
+    }
+}
+
+/// Reads Hive's `300`, `300s` or `5min`.
+fn duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let number: u64 = number.parse().ok().filter(|&number| number > 0)?;
+    let millis = match unit.trim().to_ascii_lowercase().as_str() {
+        unit if unit == "ms" || unit.starts_with("msec") => 1,
+        unit if unit.is_empty() || unit.starts_with('s') => 1000,
+        unit if unit.starts_with('m') => 60_000,
+        unit if unit.starts_with('h') => 3_600_000,
+        _ => return None,
+    };
+    Some(Duration::from_millis(number.checked_mul(millis)?))
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items
+}
+
+impl Metastore for HiveMetastore {
+    fn capabilities(&mut self) -> Result<Capabilities> {
+        let capabilities = self.capabilities.clone().map_or_else(|| self.probe(), Ok)?;
+        Ok(self.capabilities.insert(capabilities).clone())
+    }
+
+    fn create_database(&mut self, name: &str) -> Result<()> {
+        let database = wire::Database::new(name.to_owned(), None, Some([].into()), self.identity.user.clone());
+        self.once(|stub| stub.create_database(database))
+    }
+
+    fn databases(&mut self) -> Result<Vec<String>> {
+        self.repeatable(|stub| stub.get_all_databases()).map(sorted)
+    }
+
+    fn tables(&mut self, database: &str) -> Result<Vec<String>> {
+        self.check_database(database)?;
+        self.repeatable(|stub| stub.get_all_tables(database.into())).map(sorted)
+    }
+
+    fn create_table(&mut self, table: &TableDefinition) -> Result<()> {
+        self.check_database(table.name.database())?;
+        let table = convert::table_to_wire(table, &self.identity.user)?;
+        if !self.capabilities()?.compaction_txns {
+            return self.once(|stub| stub.create_table(table));
+        }
+        // Hive 4 lets only a client that claims to write ACID tables create one.
+        let claims = ["HIVEFULLACIDREAD", "HIVEFULLACIDWRITE", "HIVEBUCKET2"].map(str::to_owned).to_vec();
+        self.once(|stub| stub.create_table_req(wire::CreateTableRequest::new(table, claims, "hive-acid".to_owned())))
+    }
+
+    fn adopt(&mut self, _: &TableDefinition, _: &Adoption) -> Result<()> {
+        Err(Error::unsupported("registering a directory with Hive's Metastore, rather than in the embedded warehouse,"))
+    }
+
+    fn table(&mut self, name: &TableName) -> Result<TableDefinition> {
+        let capabilities = wire::ClientCapabilities::new(vec![client_capability::INSERT_ONLY_TABLES]);
+        let request = wire::GetTableRequest::new(name.database().into(), name.table().into(), capabilities);
+        let reply = self.repeatable(|stub| stub.get_table_req(request.clone()));
+        convert::table_from_wire(name, self.about(name, reply)?.table)
+    }
+
+    fn constraints(&mut self, name: &TableName) -> Result<Constraints> {
+        if !self.capabilities()?.write_ids {
+            return Ok(Constraints::default());
+        }
+        let request = wire::ConstraintsRequest::new(CATALOG.into(), name.database().into(), name.table().into());
+        self.repeatable(|stub| {
+            let enabled =
+                |all: wire::ExpressionConstraints| all.constraints.into_iter().filter(|c| c.enabled == Some(true));
+            let not_null = stub.get_not_null_constraints(request.clone())?.constraints.into_iter();
+            Ok(Constraints {
+                not_null: not_null.filter(|c| c.enabled == Some(true)).filter_map(|c| c.column).collect(),
+                with_default: enabled(stub.get_default_constraints(request.clone())?)
+                    .filter_map(|c| c.column)
+                    .collect(),
+                checks: enabled(stub.get_check_constraints(request.clone())?)
+                    .map(|c| c.expression.unwrap_or_default())
+                    .collect(),
+            })
+        })
+    }
+
+    fn drop_table(&mut self, name: &TableName) -> Result<()> {
+        let reply = self.once(|stub| stub.drop_table(name.database().into(), name.table().into(), true));
+        self.about(name, reply)
+    }
+
+    fn partition_names(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let reply = self.repeatable(|stub| stub.get_partition_names(table.database().into(), table.table().into(), -1));
+        self.about(table, reply).map(sorted)
+    }
+
+    fn partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<Vec<Partition>> {
+        let (database, name) = (table.name.database(), table.name.table());
+        let mut partitions = Vec::with_capacity(names.len());
+        for batch in names.chunks(PARTITIONS_PER_CALL) {
+            for partition in
+                self.repeatable(|stub| stub.get_partitions_by_names(database.into(), name.into(), batch.into()))?
+            {
+                partitions.push(convert::partition_from_wire(table, partition)?);
+            }
+        }
+        partitions.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(partitions)
+    }
+
+    fn add_partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<()> {
+        for batch in names.chunks(PARTITIONS_PER_CALL) {
+            let partitions = batch.iter().map(|name| convert::new_partition(table, name)).collect::<Result<_>>()?;
+            let (database, name) = (table.name.database().into(), table.name.table().into());
+            let request = wire::AddPartitionsRequest::new(database, name, partitions, true, false);
+            // Two writers that add the same partition can still collide in the Metastore's database.
+            let mut add = || self.repeatable(|stub| stub.add_partitions_req(request.clone()));
+            add().or_else(|error| if error.kind() == ErrorKind::Unavailable { Err(error) } else { add() })?;
+        }
+        Ok(())
+    }
+
+    fn invalidate_statistics(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()> {
+        let capabilities = self.capabilities()?;
+        if partitions.is_empty() {
+            return self.repeatable(|stub| statistics::invalidate_table(stub, write, &capabilities));
+        }
+        partitions.chunks(PARTITIONS_PER_CALL).try_for_each(|batch| {
+            self.repeatable(|stub| statistics::invalidate_partitions(stub, write, batch, &capabilities))
+        })
+    }
+
+    fn open_txn(&mut self) -> Result<i64> {
+        let Identity { user, host, agent } = self.identity.clone();
+        let request = wire::OpenTxnsRequest::new(1, user, host, agent);
+        self.repeatable(|stub| stub.open_txns(request.clone())?.txn_ids.pop().ok_or("it opened no transaction".into()))
+    }
+
+    fn commit_txn(&mut self, txn: i64) -> Result<()> {
+        let mut commit = || {
+            // Hive 4 checks for conflicts only when this flag is false.
+            self.once(|stub| match stub.commit_txn(wire::CommitTxnRequest::new(txn, false)) {
+                Err(thrift::Error::User(exception)) if exception.is::<wire::NoSuchTxnException>() => Ok(false),
+                other => other.map(|()| true),
+            })
+        };
+        let unknown = |why: &dyn fmt::Display| {
+            Error::new(
+                ErrorKind::OutcomeUnknown,
+                format_args!("transaction {txn} may or may not have committed: {why}"),
+            )
+        };
+        match commit() {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::conflict(format_args!("transaction {txn} was aborted before its commit"))),
+            Err(error) if error.kind() == ErrorKind::Conflict => Err(error),
+            // The server forgets committed and aborted transactions alike, so now only a clear answer counts.
+            Err(_) => match commit() {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(unknown(&"the first reply was lost, and the Metastore no longer knows it")),
+                Err(error) if error.kind() == ErrorKind::Conflict => Err(error),
+                Err(error) => Err(unknown(&error)),
+            },
+        }
+    }
+
+    fn abort_txn(&mut self, txn: i64) -> Result<()> {
+        self.repeatable(|stub| stub.abort_txn(wire::AbortTxnRequest::new(txn)))
+    }
+
+    fn heartbeat(&mut self, holder: Holder) -> Result<()> {
+        let request = match holder {
+            Holder::Txn(txn) => wire::HeartbeatRequest::new(None, txn),
+            Holder::Lock(lock) => wire::HeartbeatRequest::new(lock, None),
+        };
+        self.repeatable(|stub| stub.heartbeat(request.clone()))
+    }
+
+    fn valid_txns(&mut self) -> Result<ValidIds> {
+        if self.capabilities()?.write_ids {
+            let list = self.repeatable(|stub| stub.get_open_txns())?;
+            return Ok(convert::valid_ids(list.high_watermark, &list.txn_ids, &list.aborted_bits.unwrap_or_default()));
+        }
+        // In Hive 2 only this call tells open from aborted.
+        let list = self.repeatable(|stub| stub.get_open_txns_info())?;
+        let aborted = list.txns.iter().filter(|txn| txn.state == txn_state::ABORTED);
+        Ok(ValidIds::new(list.high_watermark, list.txns.iter().map(|txn| txn.txn_id), aborted.map(|txn| txn.txn_id)))
+    }
+
+    fn transactions(&mut self) -> Result<Vec<TxnInfo>> {
+        let info = |txn: wire::TxnInfo| TxnInfo {
+            id: txn.txn_id,
+            aborted: txn.state == txn_state::ABORTED,
+            owner: owner(&txn.user, &txn.host, txn.agent.as_deref()),
+        };
+        Ok(self.repeatable(|stub| stub.get_open_txns_info())?.txns.into_iter().map(info).collect())
+    }
+
+    fn allocate_write_id(&mut self, txn: i64, table: &TableName) -> Result<i64> {
+        if !self.capabilities()?.write_ids {
+            return Ok(txn);
+        }
+        let request = wire::AllocateWriteIdsRequest::new(table.database().into(), table.table().into(), vec![txn]);
+        self.repeatable(|stub| {
+            let allocated = stub.allocate_table_write_ids(request.clone())?.write_ids.pop();
+            allocated.map(|pair| pair.write_id).ok_or("it allocated no write id".into())
+        })
+    }
+
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, reader: Option<i64>) -> Result<ValidIds> {
+        let capabilities = self.capabilities()?;
+        if !capabilities.write_ids {
+            return Ok(txns.clone());
+        }
+        let request = wire::ValidWriteIdsRequest::new(vec![table.to_string()], convert::id_list(txns));
+        let ids = self
+            .repeatable(|stub| stub.get_valid_write_ids(request.clone())?.tables.pop().ok_or("no write ids".into()))?;
+        let ids = convert::valid_ids(ids.high_watermark, &ids.invalid_ids, &ids.aborted_bits);
+        if let Some(txn) = reader.filter(|_| capabilities.min_history_write_ids) {
+            let lowest_unsettled = [(table.to_string(), ids.settled() + 1)];
+            self.once(|stub| stub.add_write_ids_to_min_history(txn, lowest_unsettled.into()))?;
+        }
+        Ok(ids)
+    }
+
+    fn record_partitions(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()> {
+        if !self.capabilities()?.write_ids {
+            return Err(Error::unsupported("writing through the Metastore of Hive 2"));
+        }
+        let (database, table) = (write.table.database().into(), write.table.table().into());
+        let operation = convert::operation_code(Some(write.operation));
+        let request =
+            wire::WrittenPartitions::new(write.txn, write.write_id, database, table, partitions.into(), operation);
+        self.repeatable(|stub| stub.add_dynamic_partitions(request.clone()))
+    }
+
+    fn lock(&mut self, txn: Option<i64>, components: &[LockComponent]) -> Result<LockStatus> {
+        let capabilities = self.capabilities()?;
+        let components = components.iter().map(|component| convert::lock_to_wire(component, &capabilities)).collect();
+        let Identity { user, host, agent } = self.identity.clone();
+        let reply = self.once(|stub| stub.lock(wire::LockRequest::new(components, txn, user, host, agent)))?;
+        convert::lock_status(reply.lock_id, reply.state)
+    }
+
+    fn check_lock(&mut self, lock: i64) -> Result<LockStatus> {
+        convert::lock_status(lock, self.repeatable(|stub| stub.check_lock(wire::LockId::new(lock)))?.state)
+    }
+
+    fn unlock(&mut self, lock: i64) -> Result<()> {
+        self.repeatable(|stub| stub.unlock(wire::LockId::new(lock)))
+    }
+
+    fn locks(&mut self, table: &TableName) -> Result<Vec<HeldLock>> {
+        let request = wire::ShowLocksRequest::new(table.database().to_owned(), table.table().to_owned());
+        let reply = self.repeatable(|stub| stub.show_locks(request.clone()))?;
+        Ok(reply.locks.into_iter().flatten().map(convert::lock_from_wire).collect())
+    }
+
+    fn has_compactor_workers(&mut self) -> Result<bool> {
+        // Hive 2 refuses to be asked for the newer spelling, and later ones answer to both.
+        Ok(self.setting("hive.compactor.worker.threads", "0")?.trim() != "0")
+    }
+
+    fn queued_compactions(&mut self, table: &TableName) -> Result<Vec<String>> {
+        let queue = self.repeatable(|stub| stub.show_compact(wire::ShowCompactionsRequest::new()))?.compactions;
+        let pending = queue.into_iter().filter(|entry| matches!(entry.state.as_str(), "initiated" | "working"));
+        let own = pending.filter(|entry| {
+            entry.database.eq_ignore_ascii_case(table.database()) && entry.table.eq_ignore_ascii_case(table.table())
+        });
+        Ok(own.map(|entry| entry.partition.unwrap_or_default()).collect())
+    }
+}

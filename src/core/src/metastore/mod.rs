@@ -1,0 +1,159 @@
+//! Tables, transactions and locks: Hive's Metastore, or the embedded one with the same semantics.
+
+mod catalog;
+mod client;
+#[cfg(any(test, feature = "conformance"))]
+pub mod conformance;
+pub mod embedded;
+pub mod hive;
+mod locks;
+
+use std::time::Duration;
+
+pub use catalog::{
+    Bucketing, Column, Constraints, FileFormat, Partition, REGISTERED_PROPERTY, TableDefinition, TableName,
+};
+pub use client::Client;
+pub use locks::{HeldLock, LockComponent, LockMode, LockStatus, Operation};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::layout::ValidIds;
+
+/// What a Metastore can do. All differences between Hive's builds are read from here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Tables number their own writes, and are ACID v2. Without this, transaction ids serve, as in Hive 2.
+    pub write_ids: bool,
+    /// Compactions run in transactions of their own and get `_v` names, as in Hive 4.
+    pub compaction_txns: bool,
+    /// The cleaner waits only for readers that have named the write ids they need.
+    pub min_history_write_ids: bool,
+    /// How long a transaction lives without a heartbeat.
+    pub txn_timeout: Duration,
+}
+
+/// What a heartbeat keeps alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Txn(i64),
+    /// A lock that belongs to no transaction.
+    Lock(i64),
+}
+
+/// A transaction that has not committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TxnInfo {
+    pub id: i64,
+    pub aborted: bool,
+    /// As `user@host (agent)`.
+    pub owner: String,
+}
+
+/// A transaction's write to one table.
+#[derive(Clone, Debug)]
+pub struct TableWrite {
+    pub table: TableName,
+    pub txn: i64,
+    pub write_id: i64,
+    pub operation: Operation,
+    /// What the transaction sees of the table.
+    pub write_ids: ValidIds,
+}
+
+/// What an adopted table has already.
+#[derive(Clone, Debug)]
+pub struct Adoption {
+    pub partitions: Vec<String>,
+    /// None of them is open.
+    pub write_ids: ValidIds,
+}
+
+/// Opens connections to one Metastore. It prints as that Metastore's name.
+pub trait Connector: std::fmt::Display + Send + Sync {
+    fn connect(&self) -> Result<Box<dyn Metastore>>;
+}
+
+/// One connection. Its calls block; [`Client`] gives it a thread.
+///
+/// A call on a transaction or a lock that has been aborted or has timed out fails as a conflict.
+pub trait Metastore: Send {
+    fn capabilities(&mut self) -> Result<Capabilities>;
+
+    fn create_database(&mut self, name: &str) -> Result<()>;
+    fn databases(&mut self) -> Result<Vec<String>>;
+    fn tables(&mut self, database: &str) -> Result<Vec<String>>;
+    fn create_table(&mut self, table: &TableDefinition) -> Result<()>;
+    /// Creates a table around files that are there.
+    fn adopt(&mut self, table: &TableDefinition, adoption: &Adoption) -> Result<()>;
+    /// The definition always has a location.
+    fn table(&mut self, name: &TableName) -> Result<TableDefinition>;
+    fn constraints(&mut self, name: &TableName) -> Result<Constraints>;
+    /// Removes the files too, unless they were adopted.
+    fn drop_table(&mut self, name: &TableName) -> Result<()>;
+
+    /// Sorted.
+    fn partition_names(&mut self, table: &TableName) -> Result<Vec<String>>;
+    /// Those of `names` that exist, sorted.
+    fn partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<Vec<Partition>>;
+    /// Adds those that do not exist yet, at their default locations.
+    fn add_partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<()>;
+    /// Stops Hive from answering queries out of the statistics of these partitions, or, with none, of the table.
+    fn invalidate_statistics(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()>;
+
+    fn open_txn(&mut self) -> Result<i64>;
+    /// Fails as a conflict if the transaction is aborted, and as an unknown outcome if there is no telling.
+    fn commit_txn(&mut self, txn: i64) -> Result<()>;
+    fn abort_txn(&mut self, txn: i64) -> Result<()>;
+    fn heartbeat(&mut self, holder: Holder) -> Result<()>;
+    /// Which transactions have committed by now.
+    fn valid_txns(&mut self) -> Result<ValidIds>;
+    fn transactions(&mut self) -> Result<Vec<TxnInfo>>;
+
+    /// The same transaction always gets the same id.
+    fn allocate_write_id(&mut self, txn: i64, table: &TableName) -> Result<i64>;
+    /// The write ids of the transactions in `txns`, which must have been taken while `reader` was open.
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, reader: Option<i64>) -> Result<ValidIds>;
+    /// Records where a transaction writes. An aborted one with no record is forgotten, and its files then count.
+    fn record_partitions(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()>;
+
+    /// Asks for all of `components` or none. Must not be repeated after a lost reply.
+    fn lock(&mut self, txn: Option<i64>, components: &[LockComponent]) -> Result<LockStatus>;
+    fn check_lock(&mut self, lock: i64) -> Result<LockStatus>;
+    /// Only for a lock that belongs to no transaction.
+    fn unlock(&mut self, lock: i64) -> Result<()>;
+    /// The locks on a table and its partitions, waiting ones too.
+    fn locks(&mut self, table: &TableName) -> Result<Vec<HeldLock>>;
+
+    /// Whether Hive runs compactor workers of its own.
+    fn has_compactor_workers(&mut self) -> Result<bool>;
+    /// The partitions of a table that Hive has queued or is compacting. An empty name is the table itself.
+    fn queued_compactions(&mut self, table: &TableName) -> Result<Vec<String>>;
+}
+
+/// Who we are, as transactions and locks show it.
+#[derive(Clone, Debug)]
+struct Identity {
+    user: String,
+    host: String,
+    agent: String,
+}
+
+impl Identity {
+    fn current() -> Self {
+        // Hive 2 and 3 paste these into SQL.
+        let safe = |text: String| text.replace(['\'', '\\'], "_");
+        Self {
+            user: safe(std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| whoami::username())),
+            host: safe(whoami::fallible::hostname().unwrap_or_else(|_| "localhost".into())),
+            agent: format!("hive-acid {} pid {}", env!("CARGO_PKG_VERSION"), std::process::id()),
+        }
+    }
+}
+
+fn missing_database(name: &str, metastore: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::NotFound, format_args!("database {name} does not exist in {metastore}"))
+}
+
+fn owner(user: &str, host: &str, agent: Option<&str>) -> String {
+    format!("{user}@{host} ({})", agent.unwrap_or("unknown"))
+}

@@ -1,0 +1,157 @@
+//! What a table's directory says about the table, with no Metastore.
+
+use std::collections::BTreeSet;
+
+use hive_acid_orc::{Field, Type};
+
+use super::listing::Listing;
+use super::orc_file::OrcFile;
+use super::read::is_placeholder;
+use crate::error::{At, Error, Result};
+use crate::events::row_columns;
+use crate::format::parquet::ParquetFile;
+use crate::layout::names::{DirectoryKind, DirectoryName, FLUSH_LENGTH_SUFFIX, is_hidden};
+use crate::layout::partition_path;
+use crate::layout::select::View;
+use crate::metastore::{FileFormat, Partition};
+use crate::scan::files::PartitionFiles;
+use crate::storage::{Entry, Location, Storage};
+
+/// How many of the newest files are asked for their columns.
+const SAMPLED_FILES: usize = 64;
+
+fn partition_column(entry: &Entry) -> Option<String> {
+    let pairs = partition_path::parse(&entry.name).filter(|_| entry.is_directory && !is_hidden(&entry.name))?;
+    pairs.into_iter().next().map(|(column, _)| column)
+}
+
+/// The partitions below `root`, and their columns. Those that are not given are strings, named after the directories.
+pub fn find_partitions(
+    storage: &Storage,
+    root: &Location,
+    given: Option<Vec<Field>>,
+) -> Result<(Vec<Field>, Vec<Partition>)> {
+    let mut columns = given.clone().unwrap_or_default();
+    let mut level = vec![Partition { name: String::new(), location: root.clone(), format: FileFormat::Orc }];
+    for depth in 0.. {
+        let mut below = Vec::new();
+        for parent in &level {
+            let entries = storage.list(&parent.location)?;
+            if given.is_none()
+                && depth == columns.len()
+                && let Some(name) = entries.iter().find_map(partition_column)
+            {
+                columns.push(Field::new(name, Type::String));
+            }
+            below.extend(entries.into_iter().map(|entry| (parent, entry)));
+        }
+        let mut next = Vec::new();
+        for (parent, entry) in below {
+            let expected = columns.get(depth).map(|column| &column.name);
+            let is_acid = entry.is_directory && matches!(DirectoryName::parse(&entry.name), Ok(Some(_)));
+            match (partition_column(&entry), expected) {
+                (Some(found), Some(expected)) if found == *expected => {
+                    let name = if depth == 0 { entry.name } else { format!("{}/{}", parent.name, entry.name) };
+                    next.push(Partition { name, location: entry.location, format: FileFormat::Orc });
+                }
+                (Some(found), None) => {
+                    return Err(
+                        Error::invalid(format_args!("{found} is not among the partition columns")).at(&entry.location)
+                    );
+                }
+                (found, Some(expected)) if found.is_some() || is_acid => {
+                    return Err(Error::invalid(format_args!(
+                        "a directory of partition column {expected} was expected here"
+                    ))
+                    .at(&entry.location));
+                }
+                _ => {}
+            }
+        }
+        if depth == columns.len() {
+            break;
+        }
+        level = next;
+    }
+    Ok((columns, level))
+}
+
+/// The columns of the widest of the newest files, with real names where a file has them.
+pub fn find_columns(storage: &Storage, root: &Location, partitions: &[Partition], view: &View) -> Result<Vec<Field>> {
+    let mut files = Vec::new();
+    for partition in partitions {
+        let listing = Listing::new(storage, storage.list(&partition.location)?, view, None)?;
+        listing.check_history(view)?;
+        let mut seen = BTreeSet::new();
+        let data = PartitionFiles::new(storage, &listing, Some(crate::table::AcidFormat::V2))?.data;
+        files.extend(
+            data.into_iter()
+                .filter(|file| seen.insert(file.directory))
+                .map(|file| (file.directory.map(|name| name.max), file.orc)),
+        );
+    }
+    if files.is_empty() {
+        files.extend(any_file(storage, root)?.map(|file| (None, file.into())));
+    }
+    files.sort_by_key(|(write_id, _)| *write_id);
+    let mut schemas = Vec::new();
+    for (_, file) in &files[files.len().saturating_sub(SAMPLED_FILES)..] {
+        let tail = file.tail(&mut file.open(storage))?;
+        schemas.push(row_columns(tail.schema()).map_or_else(|| tail.schema().members(), <[Field]>::to_vec));
+    }
+    let has_names = |columns: &&Vec<Field>| !columns.iter().all(|column| is_placeholder(&column.name));
+    let names = schemas.iter().filter(has_names).max_by_key(|columns| columns.len());
+    let Some(widest) = schemas.iter().max_by_key(|columns| columns.len()).filter(|columns| !columns.is_empty()) else {
+        return Err(Error::invalid("no file here tells the table's columns: give its schema").at(root));
+    };
+    let name = |position: usize| {
+        names
+            .and_then(|names| names.get(position))
+            .map_or_else(|| format!("_col{position}"), |own| own.name.to_lowercase())
+    };
+    Ok(widest.iter().enumerate().map(|(position, column)| Field::new(name(position), column.ty.clone())).collect())
+}
+
+/// The columns of the newest file, if this is an insert-only table in Parquet. Its partitions are then marked as such.
+pub fn holds_parquet(storage: &Storage, partitions: &mut [Partition]) -> Result<Option<Vec<Field>>> {
+    let Some(file) = partitions
+        .iter()
+        .rev()
+        .find_map(|partition| last_file(storage, &partition.location).transpose())
+        .transpose()?
+    else {
+        return Ok(None);
+    };
+    if file.name.starts_with("bucket_")
+        || !storage.open(&file.location)?.read(0..file.length.min(4))?.starts_with(b"PAR1")
+    {
+        return Ok(None);
+    }
+    partitions.iter_mut().for_each(|partition| partition.format = FileFormat::Parquet);
+    Ok(Some(ParquetFile::open(storage, &file.location, file.length).at(&file.location)?.fields().to_vec()))
+}
+
+fn last_file(storage: &Storage, directory: &Location) -> Result<Option<Entry>> {
+    for entry in storage.list(directory)?.into_iter().rev() {
+        if let Some(file) = storage.visible_files(vec![entry])?.into_iter().rfind(|file| file.length > 0) {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
+/// A snapshot that sees no file still has the columns of the files that it does not see.
+fn any_file(storage: &Storage, root: &Location) -> Result<Option<OrcFile>> {
+    let is_delete = |entry: &Entry| {
+        DirectoryName::parse(&entry.name)
+            .is_ok_and(|name| name.is_some_and(|name| name.kind == DirectoryKind::DeleteDelta))
+    };
+    let entries = storage.list(root)?.into_iter().filter(|entry| !is_delete(entry)).collect();
+    let files = storage
+        .visible_files(entries)?
+        .into_iter()
+        .filter(|entry| entry.length > 0 && !entry.name.ends_with(FLUSH_LENGTH_SUFFIX));
+    Ok(files
+        .map(|entry| OrcFile::new(entry.location, entry.length))
+        .find(|file| file.tail(&mut file.open(storage)).is_ok()))
+}

@@ -1,0 +1,170 @@
+//! The files of insert-only tables. They have no events, so a directory counts whole or not at all.
+
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use hive_acid_orc::{Field, Losses, Type};
+
+use super::files::DataFile;
+use super::listing::Listing;
+use super::orc_file::OrcFile;
+use super::read::{EventStream, FileRead, Reading, match_columns};
+use crate::error::{At, Error, Result};
+use crate::events::Events;
+use crate::format::lazy_text::TextSyntax;
+use crate::format::parquet::{ParquetFile, combine_timestamps};
+use crate::layout::RowId;
+use crate::layout::names::DirectoryKind;
+use crate::metastore::FileFormat;
+use crate::schema::text::NANOS_PER_SECOND;
+use crate::storage::{Entry, Storage};
+use crate::table::ColumnMatching;
+
+/// Such rows have no ids. This one is valid in every snapshot.
+const NO_ID: RowId = RowId { write_id: 0, bucket: 0, row: 0 };
+const BATCH_LINES: usize = 8192;
+const BATCH_BYTES: usize = 16 << 20;
+
+type Columns = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct PlainFile {
+    /// Only its location and length are used for other formats.
+    pub orc: Arc<OrcFile>,
+    format: Arc<FileFormat>,
+    range: Range<u64>,
+}
+
+impl PlainFile {
+    pub fn all(storage: &Storage, listing: &Listing, format: &FileFormat) -> Result<Vec<Self>> {
+        let mut entries =
+            if listing.base().is_none() { storage.visible_files(listing.originals.clone())? } else { Vec::new() };
+        for (directory, _) in listing.live() {
+            if directory.candidate.name.kind == DirectoryKind::DeleteDelta {
+                return Err(
+                    Error::damaged("an insert-only table cannot have a delete delta").at(&directory.entry.location)
+                );
+            }
+            entries.extend(storage.visible_files(storage.list(&directory.entry.location)?)?);
+        }
+        let format = Arc::new(format.clone());
+        let file = |entry: Entry| Self {
+            orc: Arc::new(OrcFile::new(entry.location, entry.length)),
+            format: Arc::clone(&format),
+            range: 0..u64::MAX,
+        };
+        Ok(entries.into_iter().filter(|entry| entry.length > 0).map(file).collect())
+    }
+
+    /// The stripes or row groups that start in `range`. Text is read whole, by the first part.
+    pub fn part(&self, range: Range<u64>) -> Option<Self> {
+        (range.start == 0 || !matches!(*self.format, FileFormat::Text(_))).then(|| Self { range, ..self.clone() })
+    }
+
+    pub fn rows(self, storage: &Storage, reading: &Arc<Reading>) -> Result<EventStream> {
+        let (location, table) = (self.orc.location.clone(), &reading.spec.columns);
+        let opened = match self.format.as_ref() {
+            FileFormat::Orc => {
+                let file = DataFile {
+                    orc: self.orc,
+                    directory: None,
+                    after: i64::MIN,
+                    bucket: 0,
+                    first_plain_row: Some(NO_ID),
+                };
+                return FileRead { file, range: self.range, prune: true, deleted: None }.events(storage, reading);
+            }
+            FileFormat::Parquet => self.parquet(storage, reading),
+            FileFormat::Text(parameters) => {
+                TextSyntax::new(parameters).and_then(|syntax| self.text(storage, syntax, reading)).map(|columns| {
+                    (
+                        columns,
+                        reading
+                            .columns
+                            .iter()
+                            .enumerate()
+                            .map(|(at, &column)| Some((at, table[column].ty.clone())))
+                            .collect(),
+                    )
+                })
+            }
+            FileFormat::Other(class) => Err(Error::unsupported(format_args!("a partition stored with {class}"))),
+        };
+        let ((batches, sources), reading) = (opened.at(&location)?, Arc::clone(reading));
+        let events = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
+            let mut losses = Losses::default();
+            let column =
+                |(source, &column): (&Option<(usize, Type)>, &usize)| match (source, &reading.spec.columns[column]) {
+                    (Some((at, own_type)), column) => reading.adapt(&arrays[*at], own_type, column, &mut losses),
+                    (None, column) => Ok(new_null_array(&column.ty.to_arrow(reading.form), rows)),
+                };
+            let columns = sources.iter().zip(&reading.columns).map(column).collect::<Result<_>>()?;
+            reading.report(losses);
+            Ok(Events::inserts(NO_ID, rows, columns))
+        };
+        Ok(Box::new(batches.map(move |batch| batch.and_then(&events).at(&location))))
+    }
+
+    fn parquet(&self, storage: &Storage, reading: &Reading) -> Result<(Columns, Vec<Option<(usize, Type)>>)> {
+        let file = ParquetFile::open(storage, &self.orc.location, self.orc.length)?;
+        let positions = match_columns(&reading.spec.columns, file.fields(), ColumnMatching::Name);
+        let mut decoded: Vec<usize> = reading.columns.iter().filter_map(|&column| positions[column]).collect();
+        decoded.sort_unstable();
+        let source = |&column: &usize| {
+            positions[column].map(|at| (decoded.partition_point(|&other| other < at), file.fields()[at].ty.clone()))
+        };
+        let sources = reading.columns.iter().map(source).collect();
+
+        // Hive stores a wall-clock time as the instant that it is in the writer's zone.
+        let batches = file.read(&decoded, self.range.clone())?;
+        let Some(zone) = file.property("writer.time.zone").filter(|_| file.has_int96()) else {
+            return Ok((Box::new(batches), sources));
+        };
+        let zone = hive_acid_orc::Zone::named(zone)?;
+        let fields: Vec<Field> = decoded.iter().map(|&at| file.fields()[at].clone()).collect();
+        let wall_clock = move |nanos: i128, _| {
+            nanos + i128::from(zone.offset_at(nanos.div_euclid(NANOS_PER_SECOND) as i64)) * NANOS_PER_SECOND
+        };
+        let shift = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
+            let arrays = arrays
+                .iter()
+                .zip(&fields)
+                .map(|(array, field)| combine_timestamps(array, array, &field.ty, &wall_clock));
+            Ok((arrays.collect::<Result<_>>()?, rows))
+        };
+        Ok((Box::new(batches.map(move |batch| shift(batch?))), sources))
+    }
+
+    fn text(&self, storage: &Storage, syntax: TextSyntax, reading: &Arc<Reading>) -> Result<Columns> {
+        let bytes = storage.open(&self.orc.location)?.into_reader(self.orc.length);
+        let bytes: Box<dyn Read + Send> =
+            match self.orc.location.as_str().rsplit_once('.').map(|(_, extension)| extension) {
+                Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+                Some("deflate") => Box::new(flate2::read::ZlibDecoder::new(bytes)),
+                Some(codec @ ("bz2" | "snappy" | "lz4" | "lzo" | "lzo_deflate" | "zst")) => {
+                    return Err(Error::unsupported(format_args!("text compressed as .{codec}")));
+                }
+                _ => Box::new(bytes),
+            };
+        let (mut lines, reading, mut first) =
+            (BufReader::with_capacity(1 << 18, bytes).split(b'\n'), Arc::clone(reading), true);
+        let mut next = move || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while batch.len() < BATCH_LINES
+                && bytes < BATCH_BYTES
+                && let Some(line) = lines.next().transpose()?
+            {
+                let line = line.strip_prefix("\u{feff}".as_bytes()).filter(|_| first).unwrap_or(&line);
+                // For Hadoop a carriage return alone also ends a line.
+                batch.extend(line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r').map(<[u8]>::to_vec));
+                (bytes, first) = (bytes + line.len(), false);
+            }
+            (!batch.is_empty())
+                .then(|| Ok((syntax.parse(&batch, &reading.spec.columns, &reading.columns)?, batch.len())))
+                .transpose()
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+    }
+}

@@ -1,0 +1,102 @@
+//! A partition's directory, and what a snapshot makes of each thing in it.
+
+use super::orc_file::OrcFile;
+use crate::error::{At, Error, ErrorKind, Result};
+use crate::layout::is_plain_bucket;
+use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, is_hidden};
+use crate::layout::select::{Candidate, State, View, select};
+use crate::storage::{Entry, Location, Storage};
+use crate::table::AcidFormat;
+
+#[derive(Clone, Debug)]
+pub struct Directory {
+    pub candidate: Candidate,
+    pub entry: Entry,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub directories: Vec<Directory>,
+    /// Files and directories from before the table was ACID.
+    pub originals: Vec<Entry>,
+    pub hidden: Vec<Entry>,
+    /// A base that is too new for the snapshot, where what it replaced may be gone.
+    lost_history: Option<Location>,
+}
+
+impl Listing {
+    pub fn new(storage: &Storage, entries: Vec<Entry>, view: &View, acid: Option<AcidFormat>) -> Result<Self> {
+        let mut listing = Self::default();
+        for entry in entries {
+            if is_hidden(&entry.name) {
+                listing.hidden.push(entry);
+            } else if entry.is_directory
+                && let Some(name) = DirectoryName::parse(&entry.name).at(&entry.location)?
+            {
+                let matters =
+                    name.kind == DirectoryKind::Base && name.visibility.is_none() && view.depends_on_origin(&name);
+                let compacted =
+                    acid.is_some_and(AcidFormat::is_hive_2) || matters && is_compacted(storage, &entry, name.max)?;
+                listing.directories.push(Directory {
+                    candidate: Candidate { name, compacted },
+                    entry,
+                    state: State::Unseen,
+                });
+            } else {
+                listing.originals.push(entry);
+            }
+        }
+        listing.directories.sort_by_key(|directory| {
+            let name = directory.candidate.name;
+            (name.kind != DirectoryKind::Base, name.min, name.max, name.statement, name.kind)
+        });
+        Ok(listing.seen_by(view))
+    }
+
+    /// The same entries under a view that sees no more than the one they were listed for.
+    pub fn seen_by(mut self, view: &View) -> Self {
+        let selection = select(&self.directories.iter().map(|directory| directory.candidate).collect::<Vec<_>>(), view);
+        self.directories.iter_mut().zip(selection.states).for_each(|(directory, state)| directory.state = state);
+        self.lost_history = selection.lost_history.map(|base| self.directories[base].entry.location.clone());
+        self
+    }
+
+    pub fn check_history(&self, view: &View) -> Result<()> {
+        let message = || format!("the history of snapshot {} is gone: this base has replaced it", view.write_ids);
+        self.lost_history.as_ref().map_or(Ok(()), |base| Err(Error::new(ErrorKind::NotFound, message()).at(base)))
+    }
+
+    /// The directories to read, each with the write id up to which its events are skipped.
+    pub fn live(&self) -> impl Iterator<Item = (&Directory, i64)> {
+        self.directories.iter().filter_map(|directory| match directory.state {
+            State::Live { after } => Some((directory, after)),
+            _ => None,
+        })
+    }
+
+    pub fn base(&self) -> Option<&Directory> {
+        self.live()
+            .map(|(directory, _)| directory)
+            .find(|directory| directory.candidate.name.kind == DirectoryKind::Base)
+    }
+}
+
+/// Hive 2 marks no base, and Hive 3 marks one only after it is visible. Then the events tell.
+fn is_compacted(storage: &Storage, base: &Entry, write_id: i64) -> Result<bool> {
+    let entries = storage.list_if_there(&base.location)?.unwrap_or_default();
+    if let Some(marker) = entries.iter().find(|entry| entry.name == BASE_MARKER_FILE && entry.length > 0) {
+        let json: serde_json::Value =
+            serde_json::from_slice(&storage.read_all(marker)?).map_err(Error::damaged).at(&marker.location)?;
+        return Ok(json["dataFormat"] == "compacted");
+    }
+    for file in entries.iter().filter(|entry| !entry.is_directory && !is_hidden(&entry.name)) {
+        match OrcFile::new(file.location.clone(), file.length).first_key(storage) {
+            Ok(Some(key)) if key.write_id < write_id || is_plain_bucket(key.bucket) => return Ok(true),
+            // An overwrite that is running, or was killed, has files without a footer.
+            Err(error) if !matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(false)
+}

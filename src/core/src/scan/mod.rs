@@ -1,0 +1,12 @@
+//! Planning and reading. Everything here blocks, and takes explicit inputs.
+
+pub mod bare;
+pub mod files;
+mod insert_only;
+pub mod listing;
+mod merge;
+pub mod orc_file;
+pub mod plan;
+pub mod read;
+pub mod source;
+pub mod split;

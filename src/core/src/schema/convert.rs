@@ -1,0 +1,173 @@
+//! From one Hive type to another, in the stored form. A value that does not fit is an error, never a null.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, new_null_array};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{Date32Type, Decimal128Type, Float32Type, Float64Type};
+use hive_acid_orc::{Field, Form, Type};
+
+use super::BadValue;
+use super::text::{NANOS_PER_DAY, parse_column, print_column, printed};
+use crate::error::Error;
+
+/// What a conversion may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Conversion {
+    /// No digit may be lost, except into a `float` or a `double`.
+    #[default]
+    Exact,
+    /// As Hive's INSERT: a decimal is rounded half up, and an integer or a date loses its fraction.
+    Rounding,
+    /// As Hive reads a file of an older schema: also drops the struct members that the table no longer has.
+    Evolution,
+}
+
+/// Converts an array that is in the stored form of `from`.
+pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion) -> Result<ArrayRef, BadValue> {
+    let target = to.to_arrow(Form::Stored);
+    if from == to {
+        return Ok(array.clone());
+    }
+    if array.null_count() == array.len() {
+        return Ok(new_null_array(&target, array.len()));
+    }
+    let is_number = |ty: &Type| ty.is_integer() || matches!(ty, Type::Float | Type::Double | Type::Decimal { .. });
+    match (from, to) {
+        _ if from.is_nested() && to.is_nested() => nested(array, from, to, conversion),
+        (Type::Char(_), _) if !to.is_nested() => parse_column(&unpadded(array.as_binary()), to),
+        (Type::String | Type::Varchar(_), Type::Binary) => Ok(array.clone()),
+        (Type::String | Type::Varchar(_) | Type::Binary, _) if !to.is_nested() => parse_column(array.as_binary(), to),
+        (_, _) if to.is_text() && !from.is_nested() => parse_column(&print_column(array, from), to),
+        // Hive widens a float through its shortest text, so that 0.1 stays 0.1.
+        (Type::Float, Type::Double) if conversion == Conversion::Evolution => {
+            parse_column(&print_column(array, from), to)
+        }
+        _ if is_number(from) && is_number(to) => number(array, from, to, conversion),
+        // The first of these is a timestamp that is in the stored form already.
+        (
+            Type::Decimal { precision: 38, scale: 9 } | Type::Timestamp | Type::Instant,
+            Type::Timestamp | Type::Instant,
+        ) => Ok(array.clone()),
+        (Type::Date, Type::Timestamp) => {
+            let nanos =
+                array.as_primitive::<Date32Type>().unary::<_, Decimal128Type>(|day| i128::from(day) * NANOS_PER_DAY);
+            Ok(Arc::new(nanos.with_data_type(target)))
+        }
+        (Type::Timestamp, Type::Date) => {
+            let nanos = array.as_primitive::<Decimal128Type>();
+            let loses_time =
+                |nanos: Option<i128>| conversion == Conversion::Exact && nanos.is_some_and(|n| n % NANOS_PER_DAY != 0);
+            match nanos.iter().position(loses_time) {
+                Some(row) => Err(misfit(array, row, from, to)),
+                None => Ok(Arc::new(nanos.unary::<_, Date32Type>(|nanos| nanos.div_euclid(NANOS_PER_DAY) as i32))),
+            }
+        }
+        _ => Err(mismatch(from, to)),
+    }
+}
+
+fn mismatch(from: &Type, to: &Type) -> BadValue {
+    Error::invalid(format_args!("{from} cannot become {to}")).into()
+}
+
+fn misfit(array: &ArrayRef, row: usize, from: &Type, to: &Type) -> BadValue {
+    BadValue::in_row(row, format_args!("{} does not fit {to}", printed(array, from, row)))
+}
+
+fn unpadded(values: &BinaryArray) -> BinaryArray {
+    let trim =
+        |value: &'_ [u8]| value[..value.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)].to_vec();
+    values.iter().map(|value| value.map(trim)).collect()
+}
+
+fn number(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion) -> Result<ArrayRef, BadValue> {
+    let result = cast(array, &to.to_arrow(Form::Stored))?;
+    let changed = match (from, to) {
+        (Type::Double, Type::Float) => {
+            let (before, after) = (array.as_primitive::<Float64Type>(), result.as_primitive::<Float32Type>());
+            Some(BooleanArray::from_binary(before, after, |before, after| before.is_finite() != after.is_finite()))
+        }
+        (_, Type::Float | Type::Double) => None,
+        _ if conversion == Conversion::Exact => Some(distinct(array, &cast(&result, array.data_type())?)?),
+        _ => None,
+    };
+    let lost =
+        |row: usize| array.is_valid(row) && (result.is_null(row) || changed.as_ref().is_some_and(|c| c.value(row)));
+    (0..array.len()).find(|&row| lost(row)).map_or(Ok(result.clone()), |row| Err(misfit(array, row, from, to)))
+}
+
+fn nested(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion) -> Result<ArrayRef, BadValue> {
+    let elements = |values: &ArrayRef, from: &Type, to: &Type, offsets: &OffsetBuffer<i32>| {
+        let owner = |element: usize| offsets.partition_point(|&offset| offset as usize <= element).saturating_sub(1);
+        convert(values, from, to, conversion).map_err(|bad| BadValue { row: bad.row.map(owner), ..bad })
+    };
+    let (children, offsets) = match (from, to) {
+        (Type::Array(from), Type::Array(to)) => {
+            let list = array.as_list::<i32>();
+            (vec![elements(list.values(), from, to, list.offsets())?], Some(list.offsets().clone()))
+        }
+        (Type::Map(from_key, from_value), Type::Map(to_key, to_value)) => {
+            let (map, offsets) = (array.as_map(), array.as_map().offsets());
+            let keys = elements(map.keys(), from_key, to_key, offsets)?;
+            (vec![keys, elements(map.values(), from_value, to_value, offsets)?], Some(offsets.clone()))
+        }
+        (Type::Struct(_), Type::Struct(_) | Type::Union(_)) | (Type::Union(_), Type::Union(_)) => {
+            let (have, want) = (from.members(), to.members());
+            let find =
+                |among: &[Field], name: &str| among.iter().position(|member| member.name.eq_ignore_ascii_case(name));
+            if conversion != Conversion::Evolution && have.iter().any(|member| find(&want, &member.name).is_none()) {
+                return Err(mismatch(from, to));
+            }
+            // What a null struct holds is arbitrary, and must not fail the conversion.
+            let absent = arrow::compute::is_null(array)?;
+            let member = |wanted: &Field| match find(&have, &wanted.name) {
+                Some(at) => {
+                    convert(&nullif(array.as_struct().column(at), &absent)?, &have[at].ty, &wanted.ty, conversion)
+                }
+                None => Ok(new_null_array(&wanted.ty.to_arrow(Form::Stored), array.len())),
+            };
+            (want.iter().map(member).collect::<Result<_, _>>()?, None)
+        }
+        _ => return Err(mismatch(from, to)),
+    };
+    Ok(to.assemble(children, offsets, array.nulls().cloned(), array.len())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn converted(value: &str, from: &str, to: &str, conversion: Conversion) -> Result<String, String> {
+        let (from, to) = (from.parse().unwrap(), to.parse().unwrap());
+        let array = parse_column(&BinaryArray::from(vec![value.as_bytes()]), &from).unwrap();
+        convert(&array, &from, &to, conversion)
+            .map(|array| printed(&array, &to, 0))
+            .map_err(|bad| bad.error.to_string())
+    }
+
+    #[test]
+    fn exact_conversion_refuses_what_would_change() {
+        for (value, from, to) in [
+            ("300", "int", "tinyint"),
+            ("1.25", "decimal(9,2)", "decimal(9,1)"),
+            ("100.00", "decimal(9,2)", "decimal(3,1)"),
+            ("1.5", "double", "int"),
+            ("NaN", "double", "decimal(9,2)"),
+            ("1.0E300", "double", "float"),
+            ("2020-01-01 00:00:01", "timestamp", "date"),
+        ] {
+            assert_eq!(converted(value, from, to, Conversion::Exact), Err(format!("{value} does not fit {to}")));
+        }
+    }
+
+    #[test]
+    fn rounding_is_half_up_but_never_overflows() {
+        assert_eq!(converted("-1.25", "decimal(9,2)", "decimal(9,1)", Conversion::Rounding).unwrap(), "-1.3");
+        assert_eq!(converted("1.9", "double", "int", Conversion::Rounding).unwrap(), "1");
+        assert!(converted("99.99", "decimal(9,2)", "decimal(3,1)", Conversion::Rounding).is_err());
+    }
+}

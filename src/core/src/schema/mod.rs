@@ -1,0 +1,61 @@
+//! Values of Hive's types: their text, and their conversion from Arrow and from each other.
+
+mod convert;
+mod from_arrow;
+pub mod scalar;
+pub mod text;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+pub use convert::{Conversion, convert};
+pub use from_arrow::{hive_type, store};
+use hive_acid_orc::{Field, Form, Type};
+
+use crate::error::{Error, Result};
+
+/// The name of the column of row ids.
+pub const ROW_ID_COLUMN: &str = "row__id";
+
+/// The column of row ids, with the members that Hive's `ROW__ID` has.
+pub fn row_id_field() -> Field {
+    let members = [("writeid", Type::BigInt), ("bucketid", Type::Int), ("rowid", Type::BigInt)];
+    Field::new(ROW_ID_COLUMN, Type::Struct(members.map(|(name, ty)| Field::new(name, ty)).into()))
+}
+
+/// The Arrow schema that holds these columns.
+pub fn arrow_schema(fields: &[Field], form: Form) -> SchemaRef {
+    Arc::new(Schema::new(fields.iter().map(|field| field.to_arrow(form)).collect::<Vec<_>>()))
+}
+
+/// A batch that keeps its row count even with no columns.
+pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+/// Turns any Arrow array into the stored form of `ty`.
+pub fn conform(array: &ArrayRef, ty: &Type, conversion: Conversion) -> Result<ArrayRef, BadValue> {
+    let (stored, own_type) = store(array)?;
+    convert(&stored, &own_type, ty, conversion)
+}
+
+/// A value, or a whole column, that cannot become the type that is wanted.
+#[derive(Debug)]
+pub struct BadValue {
+    pub row: Option<usize>,
+    pub error: Error,
+}
+
+impl BadValue {
+    pub(crate) fn in_row(row: usize, message: impl std::fmt::Display) -> Self {
+        Self { row: Some(row), error: Error::invalid(message) }
+    }
+}
+
+impl<E: Into<Error>> From<E> for BadValue {
+    fn from(error: E) -> Self {
+        Self { row: None, error: error.into() }
+    }
+}

@@ -1,0 +1,39 @@
+//! Single values, as predicates hold them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::*;
+use hive_acid_orc::{Form, Scalar, Type};
+
+/// A value that is in the stored form and is not null. Gives nothing where its order is not that of a [`Scalar`].
+pub fn at(array: &ArrayRef, ty: &Type, row: usize) -> Option<Scalar> {
+    Some(match ty {
+        Type::Boolean => Scalar::Boolean(array.as_boolean().value(row)),
+        Type::TinyInt => Scalar::Integer(array.as_primitive::<Int8Type>().value(row).into()),
+        Type::SmallInt => Scalar::Integer(array.as_primitive::<Int16Type>().value(row).into()),
+        Type::Int => Scalar::Integer(array.as_primitive::<Int32Type>().value(row).into()),
+        Type::BigInt => Scalar::Integer(array.as_primitive::<Int64Type>().value(row)),
+        Type::Date => Scalar::Integer(array.as_primitive::<Date32Type>().value(row).into()),
+        Type::Decimal { .. } | Type::Timestamp | Type::Instant => {
+            Scalar::Decimal(array.as_primitive::<Decimal128Type>().value(row))
+        }
+        Type::String | Type::Varchar(_) => Scalar::Bytes(array.as_binary::<i32>().value(row).to_vec()),
+        _ => return None,
+    })
+}
+
+/// An array of one value, for the types in which equal values have equal bytes.
+pub fn to_array(value: &Scalar, ty: &Type) -> Option<ArrayRef> {
+    match (value, ty) {
+        (Scalar::Boolean(value), Type::Boolean) => Some(Arc::new(BooleanArray::from(vec![*value]))),
+        (Scalar::Integer(value), _) if ty.is_integer() || *ty == Type::Date => {
+            cast(&Int64Array::from(vec![*value]), &ty.to_arrow(Form::Stored)).ok()
+        }
+        (Scalar::Bytes(value), Type::String | Type::Varchar(_)) => {
+            Some(Arc::new(BinaryArray::from(vec![value.as_slice()])))
+        }
+        _ => None,
+    }
+}

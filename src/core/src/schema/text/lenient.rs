@@ -1,0 +1,53 @@
+//! Text to values as Hive casts it: digits and characters that do not fit are cut, and what is not a value is null.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, new_null_array};
+use arrow::compute::concat;
+use hive_acid_orc::{Form, Type};
+
+use super::parse_column;
+use crate::error::Result;
+use crate::schema::{Conversion, convert};
+
+/// Gives the stored form of `ty`.
+pub fn parse_leniently(texts: &BinaryArray, ty: &Type) -> Result<ArrayRef> {
+    if let Type::Varchar(limit) | Type::Char(limit) = ty {
+        let cut: BinaryArray =
+            texts.iter().map(|text| text.map(|text| first_characters(text, *limit as usize))).collect();
+        return parse_column(&cut, ty).map_err(|bad| bad.error);
+    }
+    if let Ok(values) = parse_column(texts, ty) {
+        return Ok(values);
+    }
+    let value = |row: usize| {
+        let text = texts.slice(row, 1);
+        let exact = parse_column(&text, ty).ok();
+        exact
+            .or_else(|| shortened(text.value(0).trim_ascii(), ty))
+            .unwrap_or_else(|| new_null_array(&ty.to_arrow(Form::Stored), 1))
+    };
+    let values: Vec<ArrayRef> = (0..texts.len()).map(value).collect();
+    Ok(concat(&values.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
+}
+
+fn first_characters(text: &[u8], count: usize) -> &[u8] {
+    let mut starts = text.iter().enumerate().filter(|(_, byte)| *byte & 0xc0 != 0x80);
+    &text[..starts.nth(count).map_or(text.len(), |(start, _)| start)]
+}
+
+/// The value of text that has more digits than its type.
+fn shortened(text: &[u8], ty: &Type) -> Option<ArrayRef> {
+    let (own, digits) = match ty {
+        _ if ty.is_integer() => (ty.clone(), 0),
+        Type::Decimal { scale, .. } => (Type::decimal(38, u32::from(*scale) + 1).ok()?, usize::from(*scale) + 1),
+        Type::Date | Type::Timestamp => (Type::Timestamp, 9),
+        _ => return None,
+    };
+    let end = match text.iter().position(|&byte| byte == b'.') {
+        Some(point) if text[point + 1..].iter().all(u8::is_ascii_digit) => text.len().min(point + 1 + digits),
+        _ => text.len(),
+    };
+    let value = parse_column(&BinaryArray::from(vec![&text[..end]]), &own).ok()?;
+    convert(&value, &own, ty, Conversion::Rounding).ok()
+}

@@ -1,0 +1,153 @@
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, PrimitiveArray};
+use arrow::datatypes::*;
+use base64::Engine;
+use chrono::NaiveDate;
+use hive_acid_orc::{Form, Type};
+
+use super::{NANOS_PER_DAY, NANOS_PER_SECOND};
+use crate::error::Error;
+use crate::schema::BadValue;
+
+/// Reads text as values of `ty` in the stored form. Nothing is rounded or cut. Binary values are base64.
+pub fn parse_column(texts: &BinaryArray, ty: &Type) -> Result<ArrayRef, BadValue> {
+    match ty {
+        Type::Boolean => Ok(Arc::new(each::<_, BooleanArray>(texts, ty, boolean)?)),
+        Type::TinyInt => primitive::<Int8Type>(texts, ty, integer),
+        Type::SmallInt => primitive::<Int16Type>(texts, ty, integer),
+        Type::Int => primitive::<Int32Type>(texts, ty, integer),
+        Type::BigInt => primitive::<Int64Type>(texts, ty, integer),
+        Type::Float => primitive::<Float32Type>(texts, ty, float),
+        Type::Double => primitive::<Float64Type>(texts, ty, float),
+        Type::Decimal { precision, scale } => {
+            primitive::<Decimal128Type>(texts, ty, |text| decimal(text, *precision, *scale))
+        }
+        Type::Date => primitive::<Date32Type>(texts, ty, date),
+        Type::Timestamp | Type::Instant => primitive::<Decimal128Type>(texts, ty, timestamp),
+        Type::Binary => {
+            Ok(Arc::new(each::<_, BinaryArray>(texts, ty, |text| base64::prelude::BASE64_STANDARD.decode(text).ok())?))
+        }
+        Type::String => Ok(Arc::new(texts.clone())),
+        Type::Varchar(limit) | Type::Char(limit) => {
+            let fitted = texts.iter().enumerate().map(|(row, text)| {
+                let Some(mut text) = text else { return Ok(None) };
+                while let (Type::Char(_), [rest @ .., b' ']) = (ty, text) {
+                    text = rest;
+                }
+                match characters(text) <= *limit as usize {
+                    true => Ok(Some(text)),
+                    false => Err(BadValue::in_row(row, format_args!("'{}' is too long for {ty}", excerpt(text)))),
+                }
+            });
+            Ok(Arc::new(fitted.collect::<Result<Vec<_>, _>>().map(BinaryArray::from)?))
+        }
+        _ if texts.null_count() == texts.len() => {
+            Ok(arrow::array::new_null_array(&ty.to_arrow(Form::Stored), texts.len()))
+        }
+        _ => Err(Error::unsupported(format_args!("reading {ty} from text")).into()),
+    }
+}
+
+/// Counted as Hive counts them, which also works for text that is not UTF-8.
+pub(super) fn characters(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
+}
+
+fn excerpt(text: &[u8]) -> String {
+    const LIMIT: usize = 60;
+    format!("{}{}", String::from_utf8_lossy(&text[..text.len().min(LIMIT)]), if text.len() > LIMIT { "…" } else { "" })
+}
+
+fn each<T, A: FromIterator<Option<T>>>(
+    texts: &BinaryArray,
+    ty: &Type,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<A, BadValue> {
+    let value = |row: usize, text: &[u8]| {
+        let value = str::from_utf8(text).ok().and_then(|text| parse(text.trim()));
+        value.ok_or_else(|| BadValue::in_row(row, format_args!("'{}' is not a valid {ty}", excerpt(text))))
+    };
+    let values = texts.iter().enumerate().map(|(row, text)| text.map(|text| value(row, text)).transpose());
+    Ok(values.collect::<Result<Vec<_>, _>>()?.into_iter().collect())
+}
+
+fn primitive<T: ArrowPrimitiveType>(
+    texts: &BinaryArray,
+    ty: &Type,
+    parse: impl Fn(&str) -> Option<T::Native>,
+) -> Result<ArrayRef, BadValue> {
+    Ok(Arc::new(each::<_, PrimitiveArray<T>>(texts, ty, parse)?.with_data_type(ty.to_arrow(Form::Stored))))
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Also takes `5.0`, which is how data frames save an integer column that has nulls.
+fn integer<T: FromStr + TryFrom<i128>>(text: &str) -> Option<T> {
+    text.parse().ok().or_else(|| decimal(text, 38, 0)?.try_into().ok())
+}
+
+fn float<F: FromStr + Copy + Into<f64>>(text: &str) -> Option<F> {
+    let overflowed = |value: &F| (*value).into().is_infinite() && text.contains(|c: char| c.is_ascii_digit());
+    text.parse().ok().filter(|value| !overflowed(value))
+}
+
+fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = || whole.bytes().chain(fraction.bytes());
+    let count = whole.len() + fraction.len();
+    if count == 0 || !digits().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let zeros = digits().rev().take_while(|&digit| digit == b'0').count();
+    let shift = i64::from(exponent.parse::<i32>().ok()?) + i64::from(scale) + zeros as i64 - fraction.len() as i64;
+    let mut significant = digits().take(count - zeros);
+    let value =
+        match significant.try_fold(0_i128, |value, digit| value.checked_mul(10)?.checked_add((digit - b'0').into()))? {
+            0 => 0,
+            value => value.checked_mul(10_i128.checked_pow(u32::try_from(shift).ok()?)?)?,
+        };
+    (value < 10_i128.pow(precision.into())).then_some(if mantissa.starts_with('-') { -value } else { value })
+}
+
+fn number(text: &str, lengths: std::ops::RangeInclusive<usize>) -> Option<u32> {
+    (lengths.contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_digit())).then(|| text.parse().ok())?
+}
+
+fn date(text: &str) -> Option<i32> {
+    let mut parts = text.splitn(3, '-');
+    let (year, month, day) =
+        (number(parts.next()?, 4..=4)?, number(parts.next()?, 1..=2)?, number(parts.next()?, 1..=2)?);
+    NaiveDate::from_ymd_opt(year as i32, month, day).map(Date32Type::from_naive_date)
+}
+
+/// A time with an offset becomes its time in UTC.
+fn timestamp(text: &str) -> Option<i128> {
+    let (day, time) = text.split_once([' ', 'T']).unwrap_or((text, "0:00"));
+    let (time, zone) = time.split_at(time.find(['Z', 'U', '+', '-']).unwrap_or(time.len()));
+    let offset = match zone.split_at_checked(1) {
+        None | Some(("Z", "") | ("U", "TC")) => 0,
+        Some(("+", offset)) => clock(offset)?,
+        Some(("-", offset)) => -clock(offset)?,
+        _ => return None,
+    };
+    let (time, fraction) = time.trim().split_once('.').unwrap_or((time.trim(), "0"));
+    let nanos = number(fraction, 1..=9)? * 10_u32.pow(9 - fraction.len() as u32);
+    Some(i128::from(date(day)?) * NANOS_PER_DAY + (clock(time)? - offset) * NANOS_PER_SECOND + i128::from(nanos))
+}
+
+/// `H[:MM[:SS]]`, in seconds.
+fn clock(text: &str) -> Option<i128> {
+    let mut parts = text.splitn(3, ':');
+    let mut part = |limit: u32| number(parts.next().unwrap_or("0"), 1..=2).filter(|&value| value < limit);
+    Some((part(24)? * 3600 + part(60)? * 60 + part(60)?).into())
+}

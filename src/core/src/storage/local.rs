@@ -1,0 +1,137 @@
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
+use crate::error::{At, Error, Result};
+
+pub struct LocalFileSystem;
+
+fn path(location: &Location) -> Result<&Path> {
+    location.local_path().ok_or_else(|| Error::invalid("not a local path"))
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), sync)
+}
+
+impl FileSystem for LocalFileSystem {
+    fn has_atomic_rename(&self) -> bool {
+        true
+    }
+
+    fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(path(directory)?)? {
+            let entry = entry?;
+            let name = entry.file_name().into_string();
+            let name = name.map_err(|_| Error::unsupported("a name that is not UTF-8").at(entry.path().display()))?;
+            let metadata = match fs::metadata(entry.path()) {
+                // Removed since it was listed. A dangling link is still there, and may stand for data.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
+                other => other.map_err(Error::failed).at(entry.path().display())?,
+            };
+            let (is_directory, length, modified) = (metadata.is_dir(), metadata.len(), metadata.modified()?);
+            entries.push(Entry { location: directory.join(&name), name, is_directory, length, modified });
+        }
+        Ok(entries)
+    }
+
+    fn open(&self, file: &Location) -> Result<Box<dyn ReadFile>> {
+        Ok(Box::new(File::open(path(file)?)?))
+    }
+
+    fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
+        Ok(Box::new(File::create_new(path(file)?)?))
+    }
+
+    fn create_directory(&self, directory: &Location) -> Result<()> {
+        let directory = path(directory)?;
+        let missing: Vec<&Path> = directory.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+        fs::create_dir_all(directory)?;
+        Ok(missing.into_iter().try_for_each(sync_parent)?)
+    }
+
+    fn rename(&self, from: &Location, to: &Location) -> Result<()> {
+        let (from, to) = (path(from)?, path(to)?);
+        sync(from)?;
+        match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+            // NFS and old kernels lack the flag. A plain rename still never replaces a directory that has files.
+            Err(Errno::INVAL | Errno::NOSYS) if !to.exists() => fs::rename(from, to)?,
+            Err(Errno::INVAL | Errno::NOSYS) => return Err(io::Error::from(Errno::EXIST).into()),
+            other => other.map_err(io::Error::from)?,
+        }
+        Ok(sync_parent(to)?)
+    }
+
+    fn remove(&self, location: &Location) -> Result<()> {
+        let path = path(location)?;
+        Ok(if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?)
+    }
+}
+
+impl ReadFile for File {
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let length = self.metadata()?.len();
+        if range.end > length {
+            return Err(Error::damaged(format_args!(
+                "it is cut short: it has {length} bytes of at least {}",
+                range.end
+            )));
+        }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.read_exact_at(&mut bytes, range.start)?;
+        Ok(bytes.into())
+    }
+}
+
+impl WriteFile for File {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.write_all(bytes)?)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(self.sync_all()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+    use crate::storage::Storage;
+
+    #[test]
+    fn a_rename_never_replaces_or_nests() {
+        let folder = tempfile::tempdir().unwrap();
+        let (storage, root) = (Storage::default(), Location::local(&folder).unwrap());
+        for name in ["from", "to"] {
+            storage.create_directory(&root.join(name)).unwrap();
+        }
+        assert_eq!(storage.rename(&root.join("from"), &root.join("to")).unwrap_err().kind(), ErrorKind::AlreadyExists);
+        assert_eq!(storage.list(&root).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn removing_a_link_leaves_its_target() {
+        let folder = tempfile::tempdir().unwrap();
+        let (storage, root) = (Storage::default(), Location::local(&folder).unwrap());
+        storage.create_directory(&root.join("target")).unwrap();
+        storage.write_all(&root.join("target/file"), b"kept").unwrap();
+        std::os::unix::fs::symlink(folder.path().join("target"), folder.path().join("link")).unwrap();
+
+        storage.remove(&root.join("link")).unwrap();
+
+        assert_eq!(storage.visible_files(storage.list(&root).unwrap()).unwrap()[0].location, root.join("target/file"));
+    }
+}

@@ -1,0 +1,93 @@
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::error::{At, Error, Result};
+
+/// Where a file or a directory is, as Hadoop spells it: `scheme://authority/path`, with nothing percent-decoded.
+///
+/// It parses from that, or from a local path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Location(String);
+
+impl Location {
+    /// The location of a local path, made absolute.
+    pub fn local(path: impl AsRef<Path>) -> Result<Self> {
+        let path = std::path::absolute(path.as_ref()).at(path.as_ref().display())?;
+        let text = path.to_str().ok_or_else(|| Error::unsupported("a path that is not UTF-8").at(path.display()))?;
+        Ok(Self(format!("file:{}", without_last_slash(text))))
+    }
+
+    /// The whole URI.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn scheme(&self) -> &str {
+        self.0.split_once(':').map_or("", |(scheme, _)| scheme)
+    }
+
+    pub(crate) fn local_path(&self) -> Option<&Path> {
+        self.0.strip_prefix("file:").map(Path::new)
+    }
+
+    /// Whether one is the other, or is inside it.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let resolved = |location: &Self| {
+            location
+                .local_path()
+                .map_or(location.0.clone().into(), |path| path.canonicalize().unwrap_or(path.to_owned()))
+        };
+        let (own, other) = (resolved(self), resolved(other));
+        own.starts_with(&other) || other.starts_with(&own)
+    }
+
+    pub(crate) fn join(&self, name: impl fmt::Display) -> Self {
+        Self(format!("{}/{name}", self.0.trim_end_matches('/')))
+    }
+}
+
+fn without_last_slash(path: &str) -> &str {
+    if path.len() > 1 { path.trim_end_matches('/') } else { path }
+}
+
+impl FromStr for Location {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_scheme =
+            |scheme: &str| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
+        match text.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
+            None => Self::local(text),
+            Some(("file", rest)) => {
+                match rest.strip_prefix('/').map(|rest| rest.strip_prefix("localhost").unwrap_or(rest)) {
+                    None => Self::local(format!("/{rest}")),
+                    Some(path) if path.starts_with('/') => Self::local(path),
+                    Some(_) => Err(Error::invalid(format_args!("{text} names a host, which a local path cannot"))),
+                }
+            }
+            Some(_) => Ok(Self(without_last_slash(text).to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.strip_prefix("file:").unwrap_or(&self.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_place_are_equal() {
+        for text in ["/a/b%2F c", "file:/a/b%2F c/", "file:///a/b%2F c", "file://localhost/a/b%2F c"] {
+            assert_eq!(text.parse::<Location>().unwrap().as_str(), "file:/a/b%2F c");
+        }
+        assert_eq!("hdfs://nn:8020/t/".parse::<Location>().unwrap().join("p=1").as_str(), "hdfs://nn:8020/t/p=1");
+        assert!("file://elsewhere/t".parse::<Location>().is_err());
+    }
+}

@@ -1,0 +1,208 @@
+//! File systems. Their calls block, so they are made off Tokio's I/O threads.
+
+mod local;
+mod location;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+pub use location::Location;
+
+use crate::error::{At, Error, ErrorKind, Result};
+use crate::layout::names::is_hidden;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: String,
+    pub location: Location,
+    pub is_directory: bool,
+    pub length: u64,
+    pub modified: SystemTime,
+}
+
+pub trait FileSystem: Send + Sync {
+    /// Whether [`Self::rename`] moves a whole directory in one step. Compaction is not safe without that.
+    fn has_atomic_rename(&self) -> bool;
+    fn list(&self, directory: &Location) -> Result<Vec<Entry>>;
+    fn open(&self, file: &Location) -> Result<Box<dyn ReadFile>>;
+    /// Fails if the file exists.
+    fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>>;
+    /// Makes the directory and its parents, durably.
+    fn create_directory(&self, directory: &Location) -> Result<()>;
+    /// Fails if `to` exists. What was renamed, and its new name, are durable afterwards.
+    fn rename(&self, from: &Location, to: &Location) -> Result<()>;
+    /// Removes a file or a whole directory, and follows no link.
+    fn remove(&self, location: &Location) -> Result<()>;
+}
+
+pub trait ReadFile: Send + Sync {
+    /// Gives all of `range`, or an error.
+    fn read(&self, range: Range<u64>) -> Result<Bytes>;
+}
+
+pub trait WriteFile: Send {
+    fn append(&mut self, bytes: &[u8]) -> Result<()>;
+    /// The contents are durable afterwards.
+    fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// Access to the file systems that tables are on. Clones share their counters.
+#[derive(Clone, Debug, Default)]
+pub struct Storage {
+    bytes_read: Arc<AtomicU64>,
+    files_opened: Arc<AtomicU64>,
+}
+
+impl Storage {
+    /// How many bytes of files have been read so far.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Ordering::Relaxed)
+    }
+
+    /// How many times a file has been opened for reading so far.
+    pub fn files_opened(&self) -> u64 {
+        self.files_opened.load(Ordering::Relaxed)
+    }
+
+    fn file_system(&self, location: &Location) -> Result<&dyn FileSystem> {
+        match location.scheme() {
+            "file" => Ok(&local::LocalFileSystem),
+            scheme => Err(Error::unsupported(format_args!("the file system '{scheme}'")).at(location)),
+        }
+    }
+
+    pub(crate) fn has_atomic_rename(&self, location: &Location) -> Result<bool> {
+        Ok(self.file_system(location)?.has_atomic_rename())
+    }
+
+    /// The entries of a directory, sorted by name.
+    pub(crate) fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
+        let mut entries = self.file_system(directory)?.list(directory).at(directory)?;
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    pub(crate) fn list_if_there(&self, directory: &Location) -> Result<Option<Vec<Entry>>> {
+        unless_missing(self.list(directory))
+    }
+
+    /// The files among and below `entries` that are not hidden, sorted by their whole path.
+    pub(crate) fn visible_files(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
+        let mut files = Vec::new();
+        while let Some(entry) = entries.pop() {
+            match (is_hidden(&entry.name), entry.is_directory) {
+                (true, _) => {}
+                (false, true) => entries.extend(self.list(&entry.location)?),
+                (false, false) => files.push(entry),
+            }
+        }
+        files.sort_by(|a, b| a.location.cmp(&b.location));
+        Ok(files)
+    }
+
+    pub(crate) fn open(&self, file: &Location) -> Result<OpenFile> {
+        self.files_opened.fetch_add(1, Ordering::Relaxed);
+        let inner = self.file_system(file)?.open(file).at(file)?;
+        Ok(OpenFile { inner, location: file.clone(), bytes_read: Arc::clone(&self.bytes_read) })
+    }
+
+    pub(crate) fn read_all(&self, file: &Entry) -> Result<Bytes> {
+        self.open(&file.location)?.read(0..file.length)
+    }
+
+    pub(crate) fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
+        self.file_system(file)?.create(file).at(file)
+    }
+
+    pub(crate) fn write_all(&self, file: &Location, bytes: &[u8]) -> Result<()> {
+        let mut output = self.create(file)?;
+        output.append(bytes).and_then(|()| output.close()).at(file)
+    }
+
+    pub(crate) fn create_directory(&self, directory: &Location) -> Result<()> {
+        self.file_system(directory)?.create_directory(directory).at(directory)
+    }
+
+    pub(crate) fn rename(&self, from: &Location, to: &Location) -> Result<()> {
+        if from.scheme() != to.scheme() {
+            return Err(Error::unsupported(format_args!("moving files here from {from}")).at(to));
+        }
+        self.file_system(from)?.rename(from, to).at(to)
+    }
+
+    /// What is not there counts as removed.
+    pub(crate) fn remove(&self, location: &Location) -> Result<()> {
+        unless_missing(self.file_system(location)?.remove(location).at(location)).map(drop)
+    }
+}
+
+fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub struct OpenFile {
+    inner: Box<dyn ReadFile>,
+    location: Location,
+    bytes_read: Arc<AtomicU64>,
+}
+
+impl OpenFile {
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.bytes_read.fetch_add(range.end - range.start, Ordering::Relaxed);
+        self.inner.read(range).at(&self.location)
+    }
+
+    /// The first `length` bytes, in order.
+    pub fn into_reader(self, length: u64) -> FileReader {
+        FileReader { file: Arc::new(self), range: 0..length }
+    }
+}
+
+#[derive(Clone)]
+pub struct FileReader {
+    pub file: Arc<OpenFile>,
+    /// What is left to read.
+    pub range: Range<u64>,
+}
+
+impl std::io::Read for FileReader {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let length = (buffer.len() as u64).min(self.range.end.saturating_sub(self.range.start));
+        let bytes = self.file.read(self.range.start..self.range.start + length).map_err(std::io::Error::other)?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.range.start += length;
+        Ok(bytes.len())
+    }
+}
+
+/// A hidden directory of work in progress. It is removed, with whatever is still in it, when this is dropped.
+#[derive(Debug)]
+pub struct Scratch {
+    storage: Storage,
+    location: Option<Location>,
+}
+
+impl Scratch {
+    pub fn new(storage: &Storage, location: Location) -> Self {
+        Self { storage: storage.clone(), location: Some(location) }
+    }
+
+    /// Leaves the directory for someone else to remove.
+    pub fn keep(mut self) {
+        self.location = None;
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.location.as_ref().map(|location| self.storage.remove(location)) {
+            tracing::warn!("left for `clean` to remove: {error}");
+        }
+    }
+}

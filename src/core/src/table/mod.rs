@@ -1,0 +1,201 @@
+//! What a table's definition means for its files. Tables that cannot be read or written are refused here.
+
+mod partitions;
+mod properties;
+
+use hive_acid_orc::{Calendar, Field};
+pub use partitions::{canonical_partition, partition_matches, partition_names, partition_predicate, partition_values};
+pub use properties::{check_columns, check_new_table, write_options};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::layout::MAX_BUCKET;
+use crate::layout::bucketing::{HashVersion, check_key};
+use crate::metastore::{Capabilities, Column, FileFormat, REGISTERED_PROPERTY, TableDefinition};
+
+/// How a table stores its changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum AcidFormat {
+    /// Hive 2: deltas hold insert, update and delete events.
+    V1,
+    /// Hive 2 with `transactional_properties=default`: as v2, but with the row ids of v1.
+    SplitUpdate,
+    /// Hive 3 and 4: an update is a delete and an insert, in separate directories.
+    V2,
+    /// Plain files, with no row ids.
+    InsertOnly,
+}
+
+impl AcidFormat {
+    const ALL: [Self; 4] = [Self::V1, Self::SplitUpdate, Self::V2, Self::InsertOnly];
+
+    pub(crate) fn is_hive_2(self) -> bool {
+        matches!(self, Self::V1 | Self::SplitUpdate)
+    }
+}
+
+impl std::fmt::Display for AcidFormat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::V1 => "ACID v1",
+            Self::SplitUpdate => "ACID v1 with split updates",
+            Self::V2 => "ACID v2",
+            Self::InsertOnly => "insert-only",
+        })
+    }
+}
+
+/// How the columns of a file are matched with the table's. Names such as `_col0` are always matched by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ColumnMatching {
+    /// A renamed column keeps its values.
+    Position,
+    /// A renamed column reads as null.
+    Name,
+    /// By name if that finds all of the file's columns or all of the table's, and otherwise by position.
+    NameIfComplete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Buckets {
+    /// Positions among the table's columns.
+    pub key: Vec<usize>,
+    pub count: u32,
+    pub version: HashVersion,
+}
+
+/// All that is needed to read and write a table's files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableSpec {
+    pub columns: Vec<Field>,
+    pub partition_columns: Vec<Field>,
+    pub buckets: Option<Buckets>,
+    /// With none, the files of each partition decide.
+    pub acid: Option<AcidFormat>,
+    pub matching: ColumnMatching,
+    /// The calendar of files that name none. With none, it is that of the Hive that seems to have written the file.
+    pub calendar: Option<Calendar>,
+}
+
+impl TableSpec {
+    /// A table of which only the columns are known.
+    pub fn bare(columns: Vec<Field>, partition_columns: Vec<Field>) -> Self {
+        Self {
+            columns,
+            partition_columns,
+            buckets: None,
+            acid: None,
+            matching: ColumnMatching::NameIfComplete,
+            calendar: None,
+        }
+    }
+
+    pub fn new(table: &TableDefinition, capabilities: &Capabilities) -> Result<Self> {
+        let fields = |columns: &[Column]| columns.iter().map(Column::field).collect();
+        let acid = acid_format(table, capabilities)?;
+        let spec = Self {
+            buckets: buckets(table)?,
+            acid: Some(acid),
+            ..Self::bare(fields(&table.columns), fields(&table.partition_columns))
+        };
+        if table.property(REGISTERED_PROPERTY).is_some() {
+            return Ok(spec);
+        }
+        let is_hive_3 = capabilities.write_ids && !capabilities.compaction_txns;
+        let positional = table
+            .property("orc.force.positional.evolution")
+            .map_or(!is_hive_3, |value| value.eq_ignore_ascii_case("true"));
+        let proleptic = is_hive_3 || table.is_on("orc.proleptic.gregorian.default");
+        Ok(Self {
+            matching: if positional { ColumnMatching::Position } else { ColumnMatching::Name },
+            calendar: Some(if proleptic { Calendar::Proleptic } else { Calendar::Hybrid }),
+            ..spec
+        })
+    }
+
+    /// The columns of a row: those of the files, then those of the partitions.
+    pub fn fields(&self) -> Vec<Field> {
+        [self.columns.as_slice(), &self.partition_columns].concat()
+    }
+
+    pub fn check_names(&self) -> Result<()> {
+        let mut names = std::collections::HashSet::from([crate::schema::ROW_ID_COLUMN.to_owned()]);
+        match self.fields().into_iter().find(|field| !names.insert(field.name.clone())) {
+            Some(field) => Err(Error::invalid(format_args!("there are two columns named {}", field.name))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_rewritable(&self, table: &TableDefinition) -> Result<()> {
+        match self.acid {
+            Some(other) if other != AcidFormat::V2 => {
+                Err(Error::unsupported(format_args!("changing {}, which is {other},", table.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_writable(&self, table: &TableDefinition) -> Result<()> {
+        self.check_rewritable(table)?;
+        let check = || {
+            if !table.sort_columns.is_empty() {
+                return Err(Error::unsupported("writing a sorted table"));
+            }
+            let Some(buckets) = &self.buckets else { return Ok(()) };
+            if buckets.count > MAX_BUCKET + 1 {
+                return Err(Error::invalid(format_args!("an ACID table has at most {} buckets", MAX_BUCKET + 1)));
+            }
+            buckets.key.iter().try_for_each(|&column| check_key(&self.columns[column].ty, buckets.version))
+        };
+        check().map_err(|error| error.context(&table.name))
+    }
+}
+
+fn acid_format(table: &TableDefinition, capabilities: &Capabilities) -> Result<AcidFormat> {
+    let name = &table.name;
+    if !table.is_on("transactional") {
+        return Err(Error::new(crate::ErrorKind::Unsupported, format_args!("{name} is not a transactional table")));
+    }
+    if let Some(registered) = table.property(REGISTERED_PROPERTY) {
+        let known = AcidFormat::ALL.into_iter().find(|format| format.to_string() == registered);
+        return known.ok_or_else(|| Error::unsupported(format_args!("{name}, registered as {registered},")));
+    }
+    let acid =
+        match (table.property("transactional_properties").map(str::to_lowercase).as_deref(), capabilities.write_ids) {
+            (Some("insert_only"), _) => AcidFormat::InsertOnly,
+            (None | Some("default"), true) => AcidFormat::V2,
+            (None | Some("legacy"), false) => AcidFormat::V1,
+            (Some("default"), false) => AcidFormat::SplitUpdate,
+            (Some(other), _) => {
+                return Err(Error::unsupported(format_args!("{name}, with transactional_properties={other},")));
+            }
+        };
+    match &table.format {
+        FileFormat::Orc => Ok(acid),
+        FileFormat::Other(class) => Err(Error::unsupported(format_args!("{name}, stored with {class},"))),
+        _ if acid == AcidFormat::InsertOnly => Ok(acid),
+        _ => Err(Error::unsupported(format_args!("{name}, a full ACID table that is not ORC,"))),
+    }
+}
+
+fn buckets(table: &TableDefinition) -> Result<Option<Buckets>> {
+    let Some(bucketing) = &table.bucketing else { return Ok(None) };
+    if bucketing.count == 0 || bucketing.columns.is_empty() {
+        return Err(Error::invalid(format_args!("{} needs at least one bucket and one bucket column", table.name)));
+    }
+    let position = |key: &String| {
+        let position = table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(key));
+        position.ok_or_else(|| Error::invalid(format_args!("{} has no column {key} to be clustered by", table.name)))
+    };
+    let version = match table.property("bucketing_version") {
+        None | Some("1" | "-1") => HashVersion::Java,
+        Some("2") => HashVersion::Murmur,
+        Some(other) => return Err(Error::unsupported(format_args!("{}, with bucketing_version={other},", table.name))),
+    };
+    Ok(Some(Buckets {
+        key: bucketing.columns.iter().map(position).collect::<Result<_>>()?,
+        count: bucketing.count,
+        version,
+    }))
+}

@@ -1,0 +1,89 @@
+//! Between the names of partitions and their values.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, new_null_array};
+use hive_acid_orc::{Field, Form, Type};
+
+use crate::error::{Error, Result};
+use crate::layout::partition_path::{self, NULL_PARTITION};
+use crate::predicate::{Facts, Predicate};
+use crate::schema::text::print;
+use crate::schema::{Conversion, convert, scalar};
+
+/// One array of one value, in the stored form, for each partition column.
+pub fn partition_values(columns: &[Field], name: &str) -> Result<Vec<ArrayRef>> {
+    if columns.is_empty() && name.is_empty() {
+        return Ok(Vec::new());
+    }
+    let fits =
+        |pairs: &Vec<(String, String)>| pairs.iter().map(|pair| &pair.0).eq(columns.iter().map(|column| &column.name));
+    let Some(pairs) = partition_path::parse(name).filter(fits) else {
+        let form = columns.iter().map(|column| format!("{}=…", column.name)).collect::<Vec<_>>().join("/");
+        let expected =
+            if columns.is_empty() { "the table has no partitions".to_owned() } else { format!("give {form}") };
+        return Err(Error::invalid(format_args!("'{name}' does not name a partition: {expected}")));
+    };
+    let value = |(column, (_, text)): (&Field, (String, String))| {
+        let text: ArrayRef = Arc::new(BinaryArray::from(vec![(text != NULL_PARTITION).then_some(text.as_bytes())]));
+        // Hive, too, reads a value that is not of its column's type as null.
+        let value = convert(&text, &Type::String, &column.ty, Conversion::Exact);
+        value.unwrap_or_else(|_| new_null_array(&column.ty.to_arrow(Form::Stored), 1))
+    };
+    Ok(columns.iter().zip(pairs).map(value).collect())
+}
+
+/// The name that Hive's INSERT gives the partition of each of `rows`.
+pub fn partition_names(
+    columns: &[Field],
+    values: &[ArrayRef],
+    rows: impl Iterator<Item = usize>,
+) -> Result<Vec<String>> {
+    let text = |column: &Field, values: &ArrayRef, row: usize| {
+        let mut text = Vec::new();
+        if values.is_valid(row) {
+            print(values, &column.ty, row, &mut text);
+        }
+        let text = String::from_utf8(text)
+            .map_err(|_| Error::invalid(format_args!("a value of partition column {} is not UTF-8", column.name)))?;
+        Ok(match column.ty {
+            Type::Decimal { scale: 1.., .. } => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
+            _ => text,
+        })
+    };
+    let name = |row| {
+        let texts =
+            columns.iter().zip(values).map(|(column, values)| text(column, values, row)).collect::<Result<Vec<_>>>()?;
+        Ok(partition_path::name(
+            columns.iter().map(|column| column.name.as_str()).zip(texts.iter().map(String::as_str)),
+        ))
+    };
+    rows.map(name).collect()
+}
+
+/// The name that [`partition_names`] gives the values in `name`: `month=1` for an `int` in `month=01`.
+pub fn canonical_partition(columns: &[Field], name: &str) -> Result<String> {
+    Ok(partition_names(columns, &partition_values(columns, name)?, 0..1)?.concat())
+}
+
+/// A condition that the partition meets, and few others.
+pub fn partition_predicate(columns: &[Field], name: &str) -> Result<Predicate> {
+    let values = partition_values(columns, name)?;
+    let equal = |(column, value): (&Field, &ArrayRef)| match value.is_null(0) {
+        true => Some(Predicate::IsNull(column.name.clone())),
+        false => Some(Predicate::In(column.name.clone(), vec![scalar::at(value, &column.ty, 0)?])),
+    };
+    Ok(Predicate::And(columns.iter().zip(&values).filter_map(equal).collect()))
+}
+
+/// False only if no row of the partition can meet the predicate.
+pub fn partition_matches(columns: &[Field], name: &str, predicate: &Predicate) -> Result<bool> {
+    if predicate.is_trivial() {
+        return Ok(true);
+    }
+    let values = partition_values(columns, name)?;
+    Ok(predicate.may_match(&|wanted| {
+        let (column, value) = columns.iter().zip(&values).find(|(column, _)| column.name == wanted)?;
+        Some(Facts::of_value(if value.is_null(0) { None } else { Some(scalar::at(value, &column.ty, 0)?) }))
+    }))
+}

@@ -1,0 +1,174 @@
+//! A transaction or a lock that is kept alive until it is ended or dropped.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use super::Backoff;
+use crate::error::{Error, ErrorKind, Result};
+use crate::metastore::{Client, Connector, Holder, LockComponent, LockStatus, Metastore};
+
+/// A server may have been given a shorter timeout than the one that it reports.
+const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub struct Lease {
+    client: Client,
+    holder: Holder,
+    /// A transaction that only reads ends in a commit, since the Metastore must remember aborted ones.
+    writes: bool,
+    ended: AtomicBool,
+    lost: Arc<OnceLock<Error>>,
+    stop_heartbeats: mpsc::Sender<()>,
+}
+
+impl Lease {
+    /// Leases are made on the connection's thread, so that one whose future was dropped is dropped, and thus ended.
+    pub async fn open_txn(client: &Client, writes: bool) -> Result<Self> {
+        let own = client.clone();
+        client.call(move |metastore| Self::start(own, Holder::Txn(metastore.open_txn()?), writes)).await
+    }
+
+    /// A lock that belongs to no transaction.
+    pub async fn lock_alone(client: &Client, components: Vec<LockComponent>, timeout: Duration) -> Result<Self> {
+        let (own, request) = (client.clone(), components.clone());
+        let ask = move |metastore: &mut dyn Metastore| {
+            let status = metastore.lock(None, &request)?;
+            Ok((Self::start(own, Holder::Lock(status.id), false)?, status))
+        };
+        let (lease, status) = client.call(ask).await?;
+        lease.wait_for(status, components, timeout).await?;
+        Ok(lease)
+    }
+
+    fn start(client: Client, holder: Holder, writes: bool) -> Result<Self> {
+        let (stop_heartbeats, stop) = mpsc::channel();
+        let (connector, timeout) = (Arc::clone(client.connector()), client.capabilities().txn_timeout);
+        let lease = Self { client, holder, writes, ended: false.into(), lost: Arc::default(), stop_heartbeats };
+        let lost = Arc::clone(&lease.lost);
+        let beat = move || keep_alive(connector.as_ref(), holder, timeout, &stop).or_else(|error| lost.set(error));
+        std::thread::Builder::new().name("heartbeat".into()).spawn(beat)?;
+        Ok(lease)
+    }
+
+    pub fn txn(&self) -> Option<i64> {
+        match self.holder {
+            Holder::Txn(txn) => Some(txn),
+            Holder::Lock(_) => None,
+        }
+    }
+
+    /// Adds locks to the transaction, and tells whether they had to wait.
+    pub async fn lock(&self, components: Vec<LockComponent>, timeout: Duration) -> Result<bool> {
+        let (txn, request) = (self.txn(), components.clone());
+        let status = self.client.call(move |metastore| metastore.lock(txn, &request)).await?;
+        self.wait_for(status, components, timeout).await?;
+        Ok(!status.acquired)
+    }
+
+    async fn wait_for(&self, mut status: LockStatus, components: Vec<LockComponent>, timeout: Duration) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let (start, mut backoff, mut told) = (Instant::now(), Backoff::new(), false);
+        while !status.acquired {
+            if start.elapsed() >= timeout {
+                let blocker = self.blocker(status.id, &components).await?;
+                return Err(Error::new(
+                    ErrorKind::Blocked,
+                    format_args!("gave up after {timeout:?} of waiting for {blocker}"),
+                ));
+            }
+            if start.elapsed() >= PATIENCE && !std::mem::replace(&mut told, true) {
+                tracing::info!("waiting for {}", self.blocker(status.id, &components).await?);
+            }
+            backoff.pause().await;
+            status = self.client.call(move |metastore| metastore.check_lock(status.id)).await?;
+        }
+        Ok(())
+    }
+
+    async fn blocker(&self, own: i64, components: &[LockComponent]) -> Result<String> {
+        for wanted in components.iter().filter(|component| component.partition.is_none()) {
+            let table = wanted.table.clone();
+            let locks = self.client.call(move |metastore| metastore.locks(&table)).await?;
+            let earlier = locks.into_iter().filter(|lock| lock.status.id < own && !lock.mode.allows(wanted.mode));
+            if let Some(lock) = earlier.min_by_key(|lock| lock.status.id) {
+                return Ok(format!("{}, which is locked by {lock}", wanted.table));
+            }
+        }
+        Ok("a lock".to_owned())
+    }
+
+    /// Fails if the lease is known to be over.
+    pub fn check(&self) -> Result<()> {
+        match self.lost.get() {
+            Some(error) => Err(error.clone()),
+            None if self.ended.load(Ordering::Relaxed) => Err(Error::invalid("the snapshot's transaction has ended")),
+            None => Ok(()),
+        }
+    }
+
+    /// Asks the Metastore. Success means that the lease has held from its start until now.
+    pub async fn confirm(&self) -> Result<()> {
+        self.check()?;
+        let holder = self.holder;
+        self.client.call(move |metastore| metastore.heartbeat(holder)).await
+    }
+
+    /// Sends the commit at once. From then on nothing aborts the transaction.
+    pub fn commit<F: FnOnce(&Result<()>) + Send + 'static>(
+        &self,
+        then: F,
+    ) -> impl Future<Output = Result<()>> + Send + use<F> {
+        self.end(true, then)
+    }
+
+    /// Aborts a transaction that writes, and otherwise just frees what is held.
+    pub fn release(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.end(!self.writes, |_| {})
+    }
+
+    fn end<F: FnOnce(&Result<()>) + Send + 'static>(
+        &self,
+        commit: bool,
+        then: F,
+    ) -> impl Future<Output = Result<()>> + Send + use<F> {
+        let (holder, first) = (self.holder, !self.ended.swap(true, Ordering::Relaxed));
+        let _ = self.stop_heartbeats.send(());
+        self.client.call(move |metastore| {
+            let outcome = match holder {
+                _ if !first => Ok(()),
+                Holder::Txn(txn) if commit => metastore.commit_txn(txn),
+                Holder::Txn(txn) => metastore.abort_txn(txn),
+                Holder::Lock(lock) => metastore.unlock(lock),
+            };
+            then(&outcome);
+            outcome
+        })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // The call is queued without being awaited. If it fails, the Metastore's timeout does the same.
+        drop(self.release());
+    }
+}
+
+/// Uses a connection of its own, so that a slow call cannot starve it. A short lease never opens one.
+fn keep_alive(connector: &dyn Connector, holder: Holder, timeout: Duration, stop: &mpsc::Receiver<()>) -> Result<()> {
+    let (mut connection, mut last_beat) = (None, Instant::now());
+    while stop.recv_timeout(LONGEST_HEARTBEAT_INTERVAL.min(timeout / 4)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let beat = connection
+            .take()
+            .map_or_else(|| connector.connect(), Ok)
+            .and_then(|opened| connection.insert(opened).heartbeat(holder));
+        match beat {
+            Ok(()) => last_beat = Instant::now(),
+            Err(error) if error.kind() == ErrorKind::Conflict || last_beat.elapsed() > timeout => {
+                return Err(error.context("the locks that protect this work are lost"));
+            }
+            Err(error) => tracing::warn!("a heartbeat failed: {error}"),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! A transaction that has begun.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Lease;
+use crate::error::{Error, Result};
+use crate::layout::ValidIds;
+use crate::layout::select::View;
+use crate::metastore::{TableDefinition, TableName, TableWrite};
+use crate::table::TableSpec;
+
+/// A table as a transaction sees it.
+#[derive(Debug)]
+pub struct TableView {
+    pub definition: TableDefinition,
+    pub spec: Arc<TableSpec>,
+    pub view: View,
+    /// The partitions that may be read. The one partition of a table that has none has an empty name.
+    pub partitions: Vec<String>,
+    pub write: Option<TableWrite>,
+}
+
+#[derive(Debug)]
+pub struct Txn {
+    pub lease: Lease,
+    /// The transactions that had committed at its snapshot.
+    pub txns: ValidIds,
+    pub tables: BTreeMap<TableName, TableView>,
+    /// Locks outside the transaction. They come after the lease, so that they are released after it.
+    pub outer_locks: Vec<Lease>,
+}
+
+impl Txn {
+    pub fn table(&self, name: &TableName) -> Result<&TableView> {
+        self.tables.get(name).ok_or_else(|| Error::invalid(format_args!("the transaction did not declare {name}")))
+    }
+
+    pub fn write(&self, name: &TableName) -> Result<&TableWrite> {
+        let undeclared = || Error::invalid(format_args!("the transaction did not declare that it writes {name}"));
+        self.table(name)?.write.as_ref().ok_or_else(undeclared)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.lease.check().and_then(|()| self.outer_locks.iter().try_for_each(Lease::check))
+    }
+
+    pub async fn confirm(&self) -> Result<()> {
+        self.check()?;
+        self.lease.confirm().await
+    }
+
+    /// Sends the commit at once. `then` gets the outcome, whatever becomes of the future.
+    pub fn commit<F: FnOnce(&Result<()>) + Send + 'static>(
+        &self,
+        then: F,
+    ) -> impl Future<Output = Result<()>> + Send + use<F> {
+        self.with_outer_locks(self.lease.commit(then))
+    }
+
+    /// Sends the abort, or the end of a read, at once.
+    pub fn release(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.with_outer_locks(self.lease.release())
+    }
+
+    fn with_outer_locks<F: Future<Output = Result<()>> + Send>(
+        &self,
+        end: F,
+    ) -> impl Future<Output = Result<()>> + Send + use<F> {
+        let unlocks = futures::future::join_all(self.outer_locks.iter().map(Lease::release).collect::<Vec<_>>());
+        // A lock that cannot be freed times out, and says nothing about the outcome.
+        async { futures::join!(end, unlocks).0 }
+    }
+}
