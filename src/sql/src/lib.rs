@@ -1,1 +1,42 @@
-//! x
+//! HiveQL on Hive ACID tables, run by DataFusion.
+//!
+//! A [`Session`] runs the statements of a script, each in a transaction of its own. An expression gives Hive's result, or
+//! is refused. To use a table in a DataFusion context of your own, register an [`AcidTableProvider`].
+//!
+//! ```
+//! use futures::TryStreamExt;
+//! use hive_acid::{Settings, Warehouse};
+//! use hive_acid_sql::{Outcome, Session, split_script};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> hive_acid::Result<()> {
+//! # let directory = tempfile::tempdir()?;
+//! let mut session = Session::new(Warehouse::embedded(&directory, Settings::default()).await?);
+//! for statement in split_script("CREATE TABLE t (id int); INSERT INTO t VALUES (1), (2); SELECT * FROM t", &[])? {
+//!     if let Outcome::Rows(rows) = session.execute(&statement).await? {
+//!         let batches: Vec<_> = rows.batches.try_collect().await?;
+//!         assert_eq!(batches[0].num_rows(), 2);
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod change;
+mod error;
+mod exact;
+mod filter;
+mod outcome;
+mod planner;
+mod provider;
+mod pushdown;
+mod semantics;
+mod session;
+mod syntax;
+mod values;
+
+pub use filter::RowFilter;
+pub use outcome::{ChangeKind, Changed, Outcome, Rows};
+pub use provider::AcidTableProvider;
+pub use session::Session;
+pub use syntax::{ScriptStatement, split_script};

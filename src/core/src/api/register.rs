@@ -49,7 +49,7 @@ impl Warehouse {
         let version = hash_version(&snapshot, &TableSpec::new(&table, self.client.capabilities())?).await?;
         table
             .properties
-            .insert("bucketing_version".to_owned(), if version == HashVersion::Java { "1" } else { "2" }.to_owned());
+            .insert("bucketing_version".to_owned(), if version == HashVersion::Murmur { "2" } else { "1" }.to_owned());
 
         let aborted = adoption.write_ids.aborted().filter(|&id| !snapshot.write_ids().is_aborted(id)).count();
         self.client.call(move |metastore| metastore.adopt(&table, &adoption)).await?;
@@ -112,9 +112,13 @@ fn survey(snapshot: &Snapshot, partitions: &[Partition]) -> Result<(AcidFormat, 
 }
 
 async fn hash_version(snapshot: &Snapshot, spec: &TableSpec) -> Result<HashVersion> {
-    let mut versions = vec![HashVersion::Murmur, HashVersion::Java];
     let Some(buckets) = spec.buckets.as_ref().filter(|_| snapshot.has_row_ids()) else {
         return Ok(HashVersion::Murmur);
+    };
+    let mut versions = if buckets.version == HashVersion::Hive2 {
+        vec![buckets.version]
+    } else {
+        vec![HashVersion::Murmur, HashVersion::Java]
     };
     let key: Vec<&Field> = buckets.key.iter().map(|&column| &spec.columns[column]).collect();
     let mut batches =

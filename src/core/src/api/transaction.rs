@@ -152,9 +152,11 @@ impl Transaction {
         let commit = Commit { txn: self.id(), write_ids: writes.collect() };
         let bases = match self.prepare().await {
             Ok(bases) => bases,
-            Err(error) => return self.abort().await.and(Err(error.clone())).or(Err(error)),
+            Err(error) => return Err((self.abort().await, error).1),
         };
         let (storage, published) = (self.warehouse.storage.clone(), std::mem::take(&mut self.published));
+        let watched = commit.txn.filter(|_| !commit.write_ids.is_empty());
+        self.warehouse.unanswered().extend(watched);
         // On the connection's thread, so that the files follow the outcome even if no one waits for it.
         let outcome = self.txn.commit(move |outcome| match outcome {
             // The Metastore may have forgotten the transaction, and its files would then count.
@@ -164,7 +166,9 @@ impl Transaction {
             Err(error) if error.kind() != ErrorKind::OutcomeUnknown => {}
             _ => bases.into_iter().for_each(Scratch::keep),
         });
-        outcome.await.map(|()| commit).map_err(|error| match error.kind() {
+        let outcome = outcome.await;
+        self.warehouse.unanswered().retain(|&txn| Some(txn) != watched);
+        outcome.map(|()| commit).map_err(|error| match error.kind() {
             ErrorKind::OutcomeUnknown => error.context(self.describe_writes()),
             _ => error,
         })

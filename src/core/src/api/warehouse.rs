@@ -1,6 +1,7 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Table, TransactionBuilder};
 use crate::config::Settings;
@@ -18,6 +19,8 @@ pub struct Warehouse {
     pub(super) client: Client,
     pub(super) storage: Storage,
     pub(super) settings: Arc<Settings>,
+    /// The transactions whose commit was sent, and whose caller has not seen the answer.
+    pub(super) unanswered: Arc<Mutex<BTreeSet<i64>>>,
 }
 
 impl Warehouse {
@@ -36,6 +39,7 @@ impl Warehouse {
             client: Client::connect(connector).await?,
             storage: Storage::default(),
             settings: Arc::new(settings),
+            unanswered: Arc::default(),
         })
     }
 
@@ -96,8 +100,25 @@ impl Warehouse {
     }
 
     /// Waits until the snapshots and transactions that were dropped so far have been released. Call it before exiting.
+    ///
+    /// Fails as [`ErrorKind::OutcomeUnknown`] if a commit was cancelled after it was sent, or is still under way.
     pub async fn flush(&self) -> Result<()> {
-        self.client.drain().await
+        let silent = |_| Error::new(ErrorKind::Unavailable, format_args!("{self} does not answer"));
+        let drained = tokio::time::timeout(2 * self.settings.connect_timeout, self.client.drain())
+            .await
+            .map_err(silent)
+            .flatten();
+        let unknown = |txn| {
+            Error::new(
+                ErrorKind::OutcomeUnknown,
+                format_args!("transaction {txn} may or may not have committed: no one waited for the answer"),
+            )
+        };
+        self.unanswered().pop_first().map_or(drained, |txn| Err(unknown(txn)))
+    }
+
+    pub(super) fn unanswered(&self) -> MutexGuard<'_, BTreeSet<i64>> {
+        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn check_not_read_only(&self, target: impl fmt::Display) -> Result<()> {

@@ -2,13 +2,15 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::*;
-use hive_acid_orc::Type;
+use hive_acid_orc::{Calendar, Type};
 
 use crate::error::{Error, Result};
 
 /// The table property `bucketing_version`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum HashVersion {
+    /// Version 1 as Hive 2 computes it, which counts the days before 1582 in the Julian calendar.
+    Hive2,
     Java,
     Murmur,
 }
@@ -20,7 +22,7 @@ pub fn bucket_of(hash: i32, buckets: u32) -> u32 {
 /// Refuses a key whose hash depends on the JVM that computes it, or has not been checked against Hive's.
 pub fn check_key(ty: &Type, version: HashVersion) -> Result<()> {
     match ty {
-        Type::Decimal { .. } if version == HashVersion::Java => Ok(()),
+        Type::Decimal { .. } if version != HashVersion::Murmur => Ok(()),
         Type::Boolean | Type::Float | Type::Double | Type::Date => Ok(()),
         _ if ty.is_integer() || ty.is_text() => Ok(()),
         _ => Err(Error::unsupported(format_args!("bucketing by a column of type {ty}"))),
@@ -41,7 +43,7 @@ pub fn hashes(keys: &[(&ArrayRef, &Type)], version: HashVersion) -> Result<Vec<i
             ($arrow:ty, |$value:ident| $java:expr, $bytes:expr) => {{
                 let values = array.as_primitive::<$arrow>();
                 match version {
-                    HashVersion::Java => mix(&|row| {
+                    HashVersion::Hive2 | HashVersion::Java => mix(&|row| {
                         let $value = values.value(row);
                         $java
                     }),
@@ -57,6 +59,11 @@ pub fn hashes(keys: &[(&ArrayRef, &Type)], version: HashVersion) -> Result<Vec<i
             Type::TinyInt => mix(&|row| array.as_primitive::<Int8Type>().value(row).into()),
             Type::SmallInt => each!(Int16Type, |value| value.into(), value),
             Type::Int => each!(Int32Type, |value| value, value),
+            Type::Date if version == HashVersion::Hive2 => {
+                mix(&|row| {
+                    Calendar::Hybrid.day_from_proleptic(array.as_primitive::<Date32Type>().value(row).into()) as i32
+                });
+            }
             Type::Date => each!(Date32Type, |value| value, value),
             Type::BigInt => each!(Int64Type, |value| fold(value), value),
             // Version 2 takes the bits for a number, and hashes the bits of that number.
@@ -92,7 +99,7 @@ fn text(mut bytes: &[u8], ty: &Type, version: HashVersion) -> i32 {
     }
     match version {
         HashVersion::Murmur => murmur3(bytes),
-        HashVersion::Java => {
+        HashVersion::Hive2 | HashVersion::Java => {
             let start = i32::from(*ty != Type::String);
             bytes.iter().fold(start, |hash, &byte| hash.wrapping_mul(31).wrapping_add((byte as i8).into()))
         }
@@ -161,7 +168,7 @@ mod tests {
     #[ignore = "needs HIVE_ACID_SHARED"]
     fn hashes_are_those_of_hive_2_and_trino() {
         let folder = std::path::PathBuf::from(std::env::var_os("HIVE_ACID_SHARED").unwrap()).join("bucket-hashes");
-        for (file, version) in [("v1.jsonl", HashVersion::Java), ("v2.jsonl", HashVersion::Murmur)] {
+        for (file, version) in [("v1.jsonl", HashVersion::Hive2), ("v2.jsonl", HashVersion::Murmur)] {
             let mut checked = 0;
             for line in std::fs::read_to_string(folder.join(file)).unwrap().lines() {
                 let case: serde_json::Value = serde_json::from_str(line).unwrap();

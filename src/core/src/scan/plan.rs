@@ -12,7 +12,7 @@ use super::listing::Listing;
 use super::source::{Deletes, Source};
 use super::split::{Output, Plan, Split, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::bucketing::{bucket_of, hashes};
+use crate::layout::bucketing::{HashVersion, bucket_of, hashes};
 use crate::layout::names::DirectoryKind;
 use crate::layout::select::View;
 use crate::metastore::Partition;
@@ -130,9 +130,15 @@ fn wanted_buckets(spec: &TableSpec, predicate: &Predicate) -> Option<BTreeSet<u3
             .flat_map(|key| values.iter().map(move |value| [key.as_slice(), std::slice::from_ref(value)].concat()))
             .collect();
     }
-    let bucket = |key: &Vec<ArrayRef>| {
-        let typed: Vec<_> = key.iter().zip(buckets.key.iter().map(|&column| &spec.columns[column].ty)).collect();
-        Some(bucket_of(*hashes(&typed, buckets.version).ok()?.first()?, buckets.count))
+    // An upgraded table has rows that Hive 2 placed, beside those of later ones.
+    let versions = if buckets.version == HashVersion::Java {
+        vec![HashVersion::Java, HashVersion::Hive2]
+    } else {
+        vec![buckets.version]
     };
-    keys.iter().map(bucket).collect()
+    let bucket = |key: &[ArrayRef], version| {
+        let typed: Vec<_> = key.iter().zip(buckets.key.iter().map(|&column| &spec.columns[column].ty)).collect();
+        Some(bucket_of(*hashes(&typed, version).ok()?.first()?, buckets.count))
+    };
+    keys.iter().flat_map(|key| versions.iter().map(|&version| bucket(key, version))).collect()
 }

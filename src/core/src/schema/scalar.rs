@@ -15,6 +15,8 @@ pub fn at(array: &ArrayRef, ty: &Type, row: usize) -> Option<Scalar> {
         Type::SmallInt => Scalar::Integer(array.as_primitive::<Int16Type>().value(row).into()),
         Type::Int => Scalar::Integer(array.as_primitive::<Int32Type>().value(row).into()),
         Type::BigInt => Scalar::Integer(array.as_primitive::<Int64Type>().value(row)),
+        Type::Float => Scalar::Float(array.as_primitive::<Float32Type>().value(row).into()),
+        Type::Double => Scalar::Float(array.as_primitive::<Float64Type>().value(row)),
         Type::Date => Scalar::Integer(array.as_primitive::<Date32Type>().value(row).into()),
         Type::Decimal { .. } | Type::Timestamp | Type::Instant => {
             Scalar::Decimal(array.as_primitive::<Decimal128Type>().value(row))

@@ -95,7 +95,7 @@ impl TableSpec {
         let fields = |columns: &[Column]| columns.iter().map(Column::field).collect();
         let acid = acid_format(table, capabilities)?;
         let spec = Self {
-            buckets: buckets(table)?,
+            buckets: buckets(table, acid)?,
             acid: Some(acid),
             ..Self::bare(fields(&table.columns), fields(&table.partition_columns))
         };
@@ -179,7 +179,7 @@ fn acid_format(table: &TableDefinition, capabilities: &Capabilities) -> Result<A
     }
 }
 
-fn buckets(table: &TableDefinition) -> Result<Option<Buckets>> {
+fn buckets(table: &TableDefinition, acid: AcidFormat) -> Result<Option<Buckets>> {
     let Some(bucketing) = &table.bucketing else { return Ok(None) };
     if bucketing.count == 0 || bucketing.columns.is_empty() {
         return Err(Error::invalid(format_args!("{} needs at least one bucket and one bucket column", table.name)));
@@ -189,6 +189,7 @@ fn buckets(table: &TableDefinition) -> Result<Option<Buckets>> {
         position.ok_or_else(|| Error::invalid(format_args!("{} has no column {key} to be clustered by", table.name)))
     };
     let version = match table.property("bucketing_version") {
+        _ if acid.is_hive_2() => HashVersion::Hive2,
         None | Some("1" | "-1") => HashVersion::Java,
         Some("2") => HashVersion::Murmur,
         Some(other) => return Err(Error::unsupported(format_args!("{}, with bucketing_version={other},", table.name))),

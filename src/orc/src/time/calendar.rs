@@ -28,7 +28,7 @@ impl Calendar {
     }
 
     /// The reverse of [`Self::day_to_proleptic`]. The ten days that 1582 skipped move ten days on, as in Java.
-    pub(crate) fn day_from_proleptic(self, day: i64) -> i64 {
+    pub fn day_from_proleptic(self, day: i64) -> i64 {
         if self == Self::Proleptic || day >= FIRST_GREGORIAN_DAY {
             return day;
         }

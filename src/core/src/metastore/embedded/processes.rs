@@ -14,6 +14,7 @@ pub struct Presence {
 
 impl Presence {
     pub fn announce(directory: &Path) -> Result<Self> {
+        sweep(directory);
         let name = uuid::Uuid::new_v4().simple().to_string();
         let path = directory.join(&name);
         let file = fs::create_dir_all(directory).and_then(|()| File::create_new(&path)).at(path.display())?;
@@ -26,6 +27,18 @@ impl Drop for Presence {
     fn drop(&mut self) {
         // A file that stays behind is unlocked, which says the same.
         let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Removes the files of dead processes. A new one may not be locked yet.
+fn sweep(directory: &Path) {
+    let is_old = |file: &fs::DirEntry| {
+        file.metadata()
+            .and_then(|file| file.modified())
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 600))
+    };
+    for file in fs::read_dir(directory).into_iter().flatten().flatten().filter(is_old) {
+        is_dead(directory, &file.file_name().to_string_lossy());
     }
 }
 

@@ -1,0 +1,275 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use hive_acid::{Column, Location, TableName, ValidIds};
+
+/// Hive ACID tables, with no JVM.
+#[derive(Parser)]
+#[command(name = "hive-acid", version)]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict (nothing changed, try again), 4 commit outcome unknown."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// Ends the program as clap does, for a misuse that only shows later.
+pub fn misuse(message: &str) -> ! {
+    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Where the tables are")]
+pub struct Global {
+    /// Use the embedded warehouse in DIR [env: HIVE_ACID_WAREHOUSE] [default: ./warehouse, if no cluster is configured]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub warehouse: Option<PathBuf>,
+    /// Use this Hive Metastore, thrift://HOST:PORT[,…] [env: HIVE_ACID_METASTORE]
+    #[arg(long, global = true, value_name = "URIS")]
+    pub metastore: Option<String>,
+    /// Use the Metastore in DIR/hive-site.xml [env: HIVE_CONF_DIR]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub conf_dir: Option<PathBuf>,
+    /// Refuse every change
+    #[arg(long, global = true)]
+    pub read_only: bool,
+    /// How long to wait for a lock, or for the readers that hold up cleaning
+    #[arg(long, global = true, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub lock_timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run HiveQL statements, each in a transaction of its own
+    Sql(Sql),
+    /// Print the rows of a table, or of a table's directory
+    Scan(Scan),
+    /// Add the rows of CSV and Parquet files to a table, in one transaction
+    Load(Load),
+    /// Adopt a table's directory, in place, in the embedded warehouse
+    Register(Register),
+    /// Rewrite a table's deltas as bases
+    Compact(Compact),
+    /// Remove what compactions replaced and aborted writes left
+    Clean(Clean),
+    /// List the directories of a table, and which of them are read
+    Inspect(Inspect),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Jsonl,
+    Arrow,
+    Parquet,
+    Orc,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// How to print results [default: table]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// The statements, separated by semicolons [default: standard input]
+    pub script: Option<String>,
+    /// Read the statements from FILE
+    #[arg(short, long, value_name = "FILE", conflicts_with = "script")]
+    pub file: Option<PathBuf>,
+    /// Replace ${K} and ${hivevar:K} by V
+    #[arg(long, value_name = "K=V", value_parser = variable)]
+    pub hivevar: Vec<(String, String)>,
+    /// Tell what each statement would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Fail, with nothing changed, if a statement would affect more rows than this
+    #[arg(long, value_name = "N")]
+    pub max_affected_rows: Option<u64>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("give K=V")
+}
+
+#[derive(Clone)]
+pub enum Target {
+    Table(TableName),
+    Directory(Location),
+}
+
+impl FromStr for Target {
+    type Err = hive_acid::Error;
+
+    fn from_str(text: &str) -> hive_acid::Result<Self> {
+        if text.contains('/') || text == "." {
+            text.parse().map(Self::Directory)
+        } else {
+            text.parse().map(Self::Table)
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Columns(pub Vec<Column>);
+
+impl FromStr for Columns {
+    type Err = hive_acid::Error;
+
+    fn from_str(text: &str) -> hive_acid::Result<Self> {
+        Column::parse_list(text).map(Self)
+    }
+}
+
+/// What files cannot say about their table.
+#[derive(Args)]
+pub struct Description {
+    /// The write ids that committed: HWM[:OPEN,…[:ABORTED,…]], or all. A DIR needs it
+    #[arg(long, value_name = "IDS")]
+    pub snapshot: Option<ValidIds>,
+    /// The columns of a DIR, such as 'id int, name string' [default: those of its files]
+    #[arg(long, value_name = "COLUMNS")]
+    pub schema: Option<Columns>,
+    /// The partition columns of a DIR, such as 'day date' [default: strings, named after its directories]
+    #[arg(long, value_name = "COLUMNS")]
+    pub partitioned_by: Option<Columns>,
+}
+
+#[derive(Args)]
+pub struct Scan {
+    /// A table, or a directory: a name with a / in it
+    #[arg(value_name = "TABLE|DIR")]
+    pub target: Target,
+    /// Print only these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub columns: Option<Vec<String>>,
+    /// Print only the rows that meet this HiveQL condition
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    pub condition: Option<String>,
+    /// Print at most N rows
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Add each row's ROW__ID
+    #[arg(long)]
+    pub row_ids: bool,
+    /// Read only bases: each partition as of its last major compaction or overwrite
+    #[arg(long)]
+    pub read_optimized: bool,
+    /// Write to FILE, in the format that its extension names
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub description: Description,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// Add the rows
+    Append,
+    /// Replace the table, or the partitions that the rows are in
+    Overwrite,
+}
+
+#[derive(Args)]
+pub struct Load {
+    pub table: TableName,
+    /// CSV with a header, or Parquet. Columns are matched by name
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Create the table if it is missing, with columns that fit the files
+    #[arg(long)]
+    pub create: bool,
+    #[arg(long, value_enum, default_value_t = Mode::Append)]
+    pub mode: Mode,
+    /// The character between CSV fields [default: the commonest of , ; tab | in the first line]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub delimiter: Option<u8>,
+    /// The CSV has no header, and its columns are the table's in their order
+    #[arg(long, conflicts_with = "create")]
+    pub no_header: bool,
+    /// Store CSV text that is not UTF-8 as it is
+    #[arg(long)]
+    pub keep_bytes: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        br"\t" | b"tab" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("give one ASCII character, or tab"),
+    }
+}
+
+#[derive(Args)]
+pub struct Register {
+    pub table: TableName,
+    #[arg(value_name = "DIR")]
+    pub directory: Location,
+    /// The columns that its rows are bucketed by
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "buckets")]
+    pub clustered_by: Vec<String>,
+    /// How many buckets it has
+    #[arg(long, value_name = "N", requires = "clustered_by")]
+    pub buckets: Option<u32>,
+    #[command(flatten)]
+    pub description: Description,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Compact {
+    pub table: TableName,
+    /// Merge each partition's base and deltas into one new base
+    #[arg(long, required = true)]
+    pub major: bool,
+    /// Compact only this partition [default: all]
+    #[arg(long, value_name = "K=V/K=V")]
+    pub partition: Option<String>,
+    /// Tell what would be compacted
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Clean {
+    pub table: TableName,
+    /// Keep what was replaced less than this long ago, such as 12h [default: nothing]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub retain: Option<Duration>,
+    /// Tell what would be removed
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A table, or a directory: a name with a / in it
+    #[arg(value_name = "TABLE|DIR")]
+    pub target: Target,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub description: Description,
+}

@@ -1,0 +1,22 @@
+mod load;
+mod maintain;
+mod report;
+mod scan;
+mod sql;
+
+use hive_acid::Result;
+
+use crate::args::Command;
+use crate::context::Context;
+
+pub async fn run(command: Command, context: &Context) -> Result<()> {
+    match command {
+        Command::Sql(arguments) => sql::run(arguments, context).await,
+        Command::Scan(arguments) => scan::run(arguments, context).await,
+        Command::Load(arguments) => load::run(arguments, context).await,
+        Command::Register(arguments) => maintain::register(arguments, context).await,
+        Command::Compact(arguments) => maintain::compact(arguments, context).await,
+        Command::Clean(arguments) => maintain::clean(arguments, context).await,
+        Command::Inspect(arguments) => maintain::inspect(arguments, context).await,
+    }
+}

@@ -1,0 +1,151 @@
+//! A snapshot as a DataFusion table.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::StreamExt;
+use hive_acid::internal::{Losses, batch, present, row_id_field};
+use hive_acid::{Error, ErrorKind, Field, Form, Scan, Snapshot};
+
+use crate::error::{external, invalid};
+use crate::pushdown::predicate;
+use crate::semantics::presented_field;
+
+/// The name of the column that has the stored form of column `name`. No table can have a colon in one.
+pub fn stored_twin(name: &str) -> String {
+    format!("{name}:stored")
+}
+
+/// A table that reads one snapshot, in the presented form. Filters prune its partitions, buckets and stripes.
+#[derive(Debug)]
+pub struct AcidTableProvider {
+    fields: Vec<Field>,
+    /// Each column of the schema, with its form.
+    columns: Vec<(Field, Form)>,
+    schema: SchemaRef,
+    /// A value that cannot be presented exactly is an error.
+    strict: bool,
+    snapshot: OnceLock<Snapshot>,
+}
+
+impl AcidTableProvider {
+    /// The snapshot stays open as long as the provider, or a query on it, lives.
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot: snapshot.clone().into(), ..Self::unbound(snapshot.fields(), false, false) }
+    }
+
+    /// A table to plan with. The filters of the plan then tell which partitions its snapshot must lock.
+    pub(crate) fn unbound(fields: Vec<Field>, row_ids: bool, strict: bool) -> Self {
+        let presented = fields.iter().cloned().chain(row_ids.then(row_id_field)).map(|field| (field, Form::Presented));
+        let inexact = fields
+            .iter()
+            .filter(|field| strict && field.ty.to_arrow(Form::Stored) != field.ty.to_arrow(Form::Presented));
+        let columns: Vec<_> = presented.chain(inexact.map(|field| (field.clone(), Form::Stored))).collect();
+        let arrow = |(field, form): &(Field, Form)| match form {
+            Form::Stored => field.to_arrow(Form::Stored).with_name(stored_twin(&field.name)),
+            _ => presented_field(field),
+        };
+        let schema = Arc::new(Schema::new(columns.iter().map(arrow).collect::<Vec<_>>()));
+        Self { fields, columns, schema, strict, snapshot: OnceLock::new() }
+    }
+
+    pub(crate) fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    pub(crate) fn bind(&self, snapshot: Snapshot) -> hive_acid::Result<()> {
+        if snapshot.fields() != self.fields {
+            return Err(Error::new(ErrorKind::Conflict, "a table was altered while the statement was planned"));
+        }
+        self.snapshot.get_or_init(|| snapshot);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl TableProvider for AcidTableProvider {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot =
+            self.snapshot.get().ok_or_else(|| internal_datafusion_err!("a table is read outside its transaction"))?;
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let columns: Vec<_> = projection.iter().map(|&column| self.columns[column].clone()).collect();
+        let scan = snapshot
+            .scan()
+            .columns(columns.iter().map(|(field, _)| &field.name))
+            .prune(predicate(filters, &self.fields));
+        let scan = scan.ordered(true).form(if self.strict { Form::Stored } else { Form::Presented });
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let rows = Rows { scan, columns, schema: Arc::clone(&schema) };
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(rows)], None, [], false, limit)?))
+    }
+}
+
+/// One partition for DataFusion. The scan behind it uses all cores.
+#[derive(Clone, Debug)]
+struct Rows {
+    scan: Scan,
+    columns: Vec<(Field, Form)>,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Rows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let own = self.clone();
+        let shaped = move |rows: RecordBatch| {
+            let columns =
+                rows.columns().iter().zip(&own.columns).map(|(array, (field, form))| exactly(array, field, *form));
+            batch(&own.schema, columns.collect::<hive_acid::Result<_>>()?, rows.num_rows())
+        };
+        let batches = self.scan.clone().stream().map(move |rows| rows.and_then(&shaped).map_err(external));
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    }
+}
+
+fn exactly(array: &ArrayRef, field: &Field, form: Form) -> hive_acid::Result<ArrayRef> {
+    if *array.data_type() == field.ty.to_arrow(form) {
+        return Ok(array.clone());
+    }
+    let mut losses = Losses::default();
+    let presented = present(array, &field.ty, form, &mut losses)?;
+    let what =
+        if losses.invalid_utf8 { "text that is not UTF-8" } else { "a timestamp with digits below a microsecond" };
+    match losses == Losses::default() {
+        true => Ok(presented),
+        false => Err(invalid(format_args!(
+            "column {} has {what}, which a statement that writes can copy but not compute with",
+            field.name
+        ))),
+    }
+}
