@@ -1,3 +1,4 @@
+import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.HiveMetaStore;
@@ -13,6 +14,8 @@ import org.apache.hadoop.hive.ql.Driver;
 import org.apache.hadoop.hive.ql.processors.CommandProcessorResponse;
 import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
 import org.apache.hadoop.hive.ql.txn.compactor.Worker;
+import org.apache.hive.streaming.HiveStreamingConnection;
+import org.apache.hive.streaming.StrictDelimitedInputWriter;
 import org.apache.thrift.transport.TTransportFactory;
 
 /** What the judge does differently on Hive 3.1. */
@@ -21,6 +24,8 @@ final class Generation {
 
   static void configure(HiveConf conf) {
     conf.set("hive.execution.engine", "mr");
+    // A remote Metastore of this release fails with a ClassCastException when it merges them.
+    conf.set("hive.stats.column.autogather", "false");
   }
 
   static void createSchema(HiveConf conf) throws Exception {
@@ -57,6 +62,43 @@ final class Generation {
 
   static void runCleaner(HiveConf conf) throws Exception {
     runOnce(new Cleaner(), conf);
+  }
+
+  static Stream stream(HiveConf conf, String database, String table, List<String> columns) throws Exception {
+    HiveStreamingConnection connection =
+        HiveStreamingConnection.newBuilder()
+            .withDatabase(database)
+            .withTable(table)
+            .withRecordWriter(StrictDelimitedInputWriter.newBuilder().withFieldDelimiter(',').build())
+            .withTransactionBatchSize(Stream.BATCH_SIZE)
+            .withHiveConf(conf)
+            .connect();
+    return new Stream() {
+      @Override
+      void begin() throws Exception {
+        connection.beginTransaction();
+      }
+
+      @Override
+      void write(byte[] record) throws Exception {
+        connection.write(record);
+      }
+
+      @Override
+      void commit() throws Exception {
+        connection.commitTransaction();
+      }
+
+      @Override
+      void abort() throws Exception {
+        connection.abortTransaction();
+      }
+
+      @Override
+      void close() throws Exception {
+        connection.close();
+      }
+    };
   }
 
   /** A thread that starts out stopped makes exactly one pass. */

@@ -11,6 +11,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.TimeZone;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.api.FieldSchema;
 import org.apache.hadoop.hive.metastore.api.ShowCompactRequest;
@@ -26,6 +27,9 @@ import org.apache.hadoop.hive.ql.session.SessionState;
  * {"op": "sql", "sql": "...", "settings": {...}}  gives {"columns": [...], "rows": [[...], ...]}
  * {"op": "worker"}                                runs Hive's compactor until its queue is empty
  * {"op": "cleaner"}                               runs Hive's cleaner once
+ * {"op": "zone", "zone": "PST"}                   sets the JVM's time zone
+ * {"op": "stream", "database": "...", "table": "...", "columns": [...], "steps": [...]}
+ *                                                 streams; a step is begin, commit, abort, close, or a record
  * </pre>
  *
  * A failure gives {"error": "..."}.
@@ -37,6 +41,7 @@ final class Session implements Runnable {
   private final Socket socket;
   private final String metastoreUri;
   private HiveConf conf;
+  private Stream stream;
 
   Session(Socket socket, String metastoreUri) {
     this.socket = socket;
@@ -84,6 +89,12 @@ final class Session implements Runnable {
         return new JsonObject();
       case "cleaner":
         Generation.runCleaner(conf);
+        return new JsonObject();
+      case "zone":
+        TimeZone.setDefault(TimeZone.getTimeZone(request.get("zone").getAsString()));
+        return new JsonObject();
+      case "stream":
+        stream(request);
         return new JsonObject();
       default:
         throw new IllegalArgumentException("unknown op " + op);
@@ -133,6 +144,25 @@ final class Session implements Runnable {
     } finally {
       driver.close();
       driver.destroy();
+    }
+  }
+
+  private void stream(JsonObject request) throws Exception {
+    if (stream == null) {
+      List<String> columns = new ArrayList<>();
+      request.getAsJsonArray("columns").forEach(column -> columns.add(column.getAsString()));
+      String database = request.get("database").getAsString();
+      // Hadoop's usual local file system holds back what it has not checksummed yet, even on a flush.
+      HiveConf unbuffered = new HiveConf(conf);
+      unbuffered.set("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem");
+      unbuffered.set("fs.file.impl.disable.cache", "true");
+      stream = Generation.stream(unbuffered, database, request.get("table").getAsString(), columns);
+    }
+    for (JsonElement step : request.getAsJsonArray("steps")) {
+      stream.step(step.getAsString());
+      if (step.getAsString().equals("close")) {
+        stream = null;
+      }
     }
   }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use super::snapshot::Origin;
 use super::{LISTING_THREADS, Snapshot, Table};
 use crate::blocking;
-use crate::compact::cleaner::{Reason, abandoned, removable, remove};
+use crate::compact::cleaner::{Reason, abandoned, hide, removable};
 use crate::error::{Error, Result};
 use crate::predicate::Predicate;
 use crate::scan::plan::list_partition;
@@ -65,9 +65,11 @@ impl Table {
             .collect();
         if !options.dry_run {
             let (own, (txn, _)) = (snapshot.clone(), snapshot.maintenance_settings()?);
-            let remove_one =
-                move |found: Found| own.check().and_then(|()| remove(&own.storage, &found.parent, &found.entry, txn));
-            blocking::map(found, 1, remove_one).await?;
+            // All is hidden before anything is removed, so that a run that stops midway leaves its mark.
+            let hide_one =
+                move |found: Found| own.check().and_then(|()| hide(&own.storage, &found.parent, &found.entry, txn));
+            let (hidden, storage) = (blocking::map(found, 1, hide_one).await?, snapshot.storage.clone());
+            blocking::map(hidden, LISTING_THREADS, move |location| storage.remove(&location)).await?;
         }
         snapshot.close().await.map(|()| removals)
     }

@@ -9,8 +9,10 @@ use crate::compact::policy::major_compaction;
 use crate::compact::worker::start_base;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::names::{DirectoryName, staging_directory};
+use crate::layout::select::History;
 use crate::metastore::{LockComponent, Partition};
 use crate::predicate::Predicate;
+use crate::scan::listing::Listing;
 use crate::scan::plan::list_partition;
 use crate::storage::Scratch;
 use crate::table::{canonical_partition, partition_predicate, write_options};
@@ -111,10 +113,14 @@ impl Table {
         let listing = {
             let (storage, view, partition, acid) =
                 (storage.clone(), Arc::clone(&view), partition.clone(), snapshot.spec.acid);
-            blocking::run(move || list_partition(&storage, &partition, &view, acid)).await?
+            let list = move || {
+                let listing = list_partition(&storage, &partition, &view, acid)?;
+                // An overwrite above an open write leaves nothing worth compacting below it.
+                Ok(if listing.history == History::Whole { listing } else { Listing::default() })
+            };
+            blocking::run(list).await?
         };
-        // History is missing where an overwrite above an open write has been cleaned after.
-        let Some(write_id) = major_compaction(&listing, &view).filter(|_| listing.check_history(&view).is_ok()) else {
+        let Some(write_id) = major_compaction(&listing, &view) else {
             return Ok(None);
         };
         let base = DirectoryName::base(write_id);

@@ -71,7 +71,7 @@ fn survey(snapshot: &Snapshot, partitions: &[Partition]) -> Result<(AcidFormat, 
             .collect::<Result<Vec<_>>>()
     };
     let listings = list(view)?;
-    listings.iter().try_for_each(|listing| listing.check_history(view))?;
+    listings.iter().try_for_each(|listing| listing.check_history(storage, view))?;
 
     let given = &view.write_ids;
     let names = || listings.iter().flat_map(|listing| &listing.directories).map(|directory| directory.candidate.name);

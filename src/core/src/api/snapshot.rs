@@ -124,10 +124,7 @@ pub(super) async fn locate(client: &Client, table: &TableDefinition, names: Vec<
         true => client.call(move |metastore| metastore.partitions(&definition, &names)).await?,
         false => {
             let location = table.directory()?;
-            names
-                .into_iter()
-                .map(|name| Partition { name, location: location.clone(), format: table.format.clone() })
-                .collect()
+            names.into_iter().map(|name| Partition::new(name, location.clone(), table.format.clone())).collect()
         }
     };
     if partitions.len() != wanted {

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use crate::error::Result;
 use crate::layout::ValidIds;
-use crate::layout::names::{DirectoryKind, FileName, staging_directory, staging_txn};
+use crate::layout::names::{DirectoryKind, FileName, cleaning_directory, staging_txn};
 use crate::layout::select::{State, View};
 use crate::scan::listing::{Directory, Listing};
 use crate::storage::{Entry, Location, Storage};
@@ -81,14 +81,14 @@ pub fn abandoned<'a>(entries: &'a [Entry], txns: &'a ValidIds) -> impl Iterator<
         .map(|entry| (entry.clone(), Reason::Abandoned))
 }
 
-/// Hides a directory first, so that no reader finds it half empty.
-pub fn remove(storage: &Storage, parent: &Location, entry: &Entry, txn: i64) -> Result<()> {
-    if !entry.is_directory || staging_txn(&entry.name).is_some() {
-        return storage.remove(&entry.location);
+/// Takes an entry from the sight of readers in one step, so that none finds it half empty. Gives what is left to remove.
+pub fn hide(storage: &Storage, parent: &Location, entry: &Entry, txn: i64) -> Result<Location> {
+    if staging_txn(&entry.name).is_some() {
+        return Ok(entry.location.clone());
     }
-    let hidden = parent.join(staging_directory(txn, &entry.name));
+    let hidden = parent.join(cleaning_directory(txn, &entry.name));
     match storage.rename(&entry.location, &hidden) {
-        Err(error) if error.kind() == crate::ErrorKind::NotFound => Ok(()),
-        other => other.and_then(|()| storage.remove(&hidden)),
+        Err(error) if error.kind() != crate::ErrorKind::NotFound => Err(error),
+        _ => Ok(hidden),
     }
 }

@@ -15,6 +15,10 @@ pub enum HashVersion {
     Murmur,
 }
 
+impl HashVersion {
+    pub const ALL: [Self; 3] = [Self::Hive2, Self::Java, Self::Murmur];
+}
+
 pub fn bucket_of(hash: i32, buckets: u32) -> u32 {
     (hash & i32::MAX) as u32 % buckets
 }

@@ -118,6 +118,15 @@ pub fn staging_directory(txn: i64, task: impl fmt::Display) -> String {
     format!("{STAGING_PREFIX}{txn}_{task}")
 }
 
+/// The hidden name that a directory gets before it is removed.
+pub fn cleaning_directory(txn: i64, name: &str) -> String {
+    staging_directory(txn, format_args!("cleaning_{name}"))
+}
+
+pub fn is_being_cleaned(name: &str) -> bool {
+    staging_txn(name).is_some() && name.contains("_cleaning_")
+}
+
 pub fn staging_txn(name: &str) -> Option<i64> {
     digits(name.strip_prefix(STAGING_PREFIX)?.split_once('_')?.0)
 }

@@ -195,6 +195,15 @@ pub struct Partition {
     pub location: Location,
     /// A partition of an insert-only table can differ from its table in this.
     pub format: FileFormat,
+    /// False if the table's buckets were changed after the partition was made.
+    pub has_table_buckets: bool,
+}
+
+impl Partition {
+    /// A partition that is stored as its table is.
+    pub fn new(name: String, location: Location, format: FileFormat) -> Self {
+        Self { name, location, format, has_table_buckets: true }
+    }
 }
 
 /// The enforced constraints of a table, by column.

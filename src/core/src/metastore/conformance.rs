@@ -36,6 +36,21 @@ impl Subject {
         Self::new(&hive::HiveConnector::new(uri, &crate::Settings::default()).unwrap(), case)
     }
 
+    /// Opens a write to one partition, as another engine would, and gives what commits it.
+    pub fn open_write(&mut self, table: &TableName, partition: &str) -> impl FnOnce() + use<'_> {
+        let txn = self.write(table, Operation::Insert, partition).txn;
+        move || self.metastore.commit_txn(txn).unwrap()
+    }
+
+    /// Ends the holder of a lock on a table, as a timeout would.
+    pub fn end_holder(&mut self, table: &TableName) {
+        let HeldLock { txn, status, .. } = self.metastore.locks(table).unwrap().remove(0);
+        match txn {
+            Some(txn) => self.metastore.abort_txn(txn).unwrap(),
+            None => self.metastore.unlock(status.id).unwrap(),
+        }
+    }
+
     fn definition(&self, name: &str) -> TableDefinition {
         let columns = Column::parse_list("id int, nested map<string,struct<a:decimal(9,2)>>").unwrap();
         let mut table = TableDefinition::new(TableName::new(&self.database, name).unwrap(), columns);
@@ -105,7 +120,7 @@ fn partitions_are_added_once(subject: &mut Subject) {
     let found = subject.metastore.partitions(&table, &[names[2].clone(), "p=none".into()]).unwrap();
     let location = table.directory().unwrap().join(&names[2]);
     assert!(location.local_path().unwrap().is_dir());
-    assert_eq!(found, [Partition { name: names[2].clone(), location, format: FileFormat::Orc }]);
+    assert_eq!(found, [Partition::new(names[2].clone(), location, FileFormat::Orc)]);
 }
 
 fn snapshots_see_only_committed_writes(subject: &mut Subject) {

@@ -32,7 +32,7 @@ pub fn find_partitions(
     given: Option<Vec<Field>>,
 ) -> Result<(Vec<Field>, Vec<Partition>)> {
     let mut columns = given.clone().unwrap_or_default();
-    let mut level = vec![Partition { name: String::new(), location: root.clone(), format: FileFormat::Orc }];
+    let mut level = vec![Partition::new(String::new(), root.clone(), FileFormat::Orc)];
     for depth in 0.. {
         let mut below = Vec::new();
         for parent in &level {
@@ -52,7 +52,7 @@ pub fn find_partitions(
             match (partition_column(&entry), expected) {
                 (Some(found), Some(expected)) if found == *expected => {
                     let name = if depth == 0 { entry.name } else { format!("{}/{}", parent.name, entry.name) };
-                    next.push(Partition { name, location: entry.location, format: FileFormat::Orc });
+                    next.push(Partition::new(name, entry.location, FileFormat::Orc));
                 }
                 (Some(found), None) => {
                     return Err(
@@ -81,7 +81,7 @@ pub fn find_columns(storage: &Storage, root: &Location, partitions: &[Partition]
     let mut files = Vec::new();
     for partition in partitions {
         let listing = Listing::new(storage, storage.list(&partition.location)?, view, None)?;
-        listing.check_history(view)?;
+        listing.check_history(storage, view)?;
         let mut seen = BTreeSet::new();
         let data = PartitionFiles::new(storage, &listing, Some(crate::table::AcidFormat::V2))?.data;
         files.extend(

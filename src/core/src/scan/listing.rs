@@ -3,9 +3,9 @@
 use super::orc_file::OrcFile;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::layout::is_plain_bucket;
-use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, is_hidden};
-use crate::layout::select::{Candidate, State, View, select};
-use crate::storage::{Entry, Location, Storage};
+use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, is_being_cleaned, is_hidden};
+use crate::layout::select::{Candidate, History, State, View, select};
+use crate::storage::{Entry, Storage};
 use crate::table::AcidFormat;
 
 #[derive(Clone, Debug)]
@@ -21,8 +21,7 @@ pub struct Listing {
     /// Files and directories from before the table was ACID.
     pub originals: Vec<Entry>,
     pub hidden: Vec<Entry>,
-    /// A base that is too new for the snapshot, where what it replaced may be gone.
-    lost_history: Option<Location>,
+    pub history: History,
 }
 
 impl Listing {
@@ -58,13 +57,38 @@ impl Listing {
     pub fn seen_by(mut self, view: &View) -> Self {
         let selection = select(&self.directories.iter().map(|directory| directory.candidate).collect::<Vec<_>>(), view);
         self.directories.iter_mut().zip(selection.states).for_each(|(directory, state)| directory.state = state);
-        self.lost_history = selection.lost_history.map(|base| self.directories[base].entry.location.clone());
+        self.history = selection.history;
         self
     }
 
-    pub fn check_history(&self, view: &View) -> Result<()> {
-        let message = || format!("the history of snapshot {} is gone: this base has replaced it", view.write_ids);
-        self.lost_history.as_ref().map_or(Ok(()), |base| Err(Error::new(ErrorKind::NotFound, message()).at(base)))
+    pub fn check_history(&self, storage: &Storage, view: &View) -> Result<()> {
+        let base = match self.history {
+            History::Whole => return Ok(()),
+            History::Uncleaned { base, first_write }
+                if self.seems_untouched(storage, &self.directories[base], first_write)? =>
+            {
+                return Ok(());
+            }
+            History::Uncleaned { base, .. } | History::Gone { base } => &self.directories[base],
+        };
+        let message = format!("the history of snapshot {} is gone: this base has replaced it", view.write_ids);
+        Err(Error::new(ErrorKind::NotFound, message).at(&base.entry.location))
+    }
+
+    /// A cleaner that has begun shows in what ours hides first, or in rows of the base that no directory accounts for.
+    fn seems_untouched(&self, storage: &Storage, base: &Directory, first_write: i64) -> Result<bool> {
+        let accounted = if self.originals.is_empty() { first_write } else { 0 };
+        for file in storage
+            .visible_files(storage.list(&base.entry.location)?)?
+            .into_iter()
+            .filter(|file| file.name.starts_with("bucket_"))
+        {
+            if OrcFile::new(file.location, file.length).first_key(storage)?.is_some_and(|key| key.write_id < accounted)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(!self.hidden.iter().any(|entry| is_being_cleaned(&entry.name)))
     }
 
     /// The directories to read, each with the write id up to which its events are skipped.

@@ -59,7 +59,7 @@ impl Planner {
     pub fn splits(&self, partition: &Partition) -> Result<Vec<Split>> {
         let spec = &self.plan.reading.spec;
         let mut listing = list_partition(&self.storage, partition, &self.view, spec.acid)?;
-        listing.check_history(&self.view)?;
+        listing.check_history(&self.storage, &self.view)?;
         if self.base_only {
             listing.directories.retain(|directory| directory.candidate.name.kind == DirectoryKind::Base);
         }
@@ -72,7 +72,7 @@ impl Planner {
                     .map(Work::InsertOnly)
                     .collect()
             }
-            _ => self.sources(&listing)?.into_iter().map(Work::Acid).collect(),
+            _ => self.sources(&listing, partition.has_table_buckets)?.into_iter().map(Work::Acid).collect(),
         };
         let name: Arc<str> = partition.name.as_str().into();
         Ok(work
@@ -86,12 +86,13 @@ impl Planner {
         (0..length.div_ceil(size)).map(move |split| split * size..(split + 1).saturating_mul(size))
     }
 
-    fn sources(&self, listing: &Listing) -> Result<Vec<Source>> {
+    fn sources(&self, listing: &Listing, has_table_buckets: bool) -> Result<Vec<Source>> {
         let reading = &self.plan.reading;
         let mut files = PartitionFiles::new(&self.storage, listing, reading.spec.acid)?;
         // After a change of the bucket count, old partitions keep their files. Plain files may never have been hashed.
         let count = reading.spec.buckets.as_ref().map_or(0, |buckets| buckets.count);
-        let hashed = files.data.iter().all(|file| file.bucket < count && file.first_plain_row.is_none());
+        let hashed =
+            has_table_buckets && files.data.iter().all(|file| file.bucket < count && file.first_plain_row.is_none());
         if let Some(wanted) = wanted_buckets(&reading.spec, &reading.predicate).filter(|_| hashed) {
             files.data.retain(|file| wanted.contains(&file.bucket));
         }
@@ -130,12 +131,9 @@ fn wanted_buckets(spec: &TableSpec, predicate: &Predicate) -> Option<BTreeSet<u3
             .flat_map(|key| values.iter().map(move |value| [key.as_slice(), std::slice::from_ref(value)].concat()))
             .collect();
     }
-    // An upgraded table has rows that Hive 2 placed, beside those of later ones.
-    let versions = if buckets.version == HashVersion::Java {
-        vec![HashVersion::Java, HashVersion::Hive2]
-    } else {
-        vec![buckets.version]
-    };
+    // Whatever the table's version, Hive 3.1 places rows by either hash, and an upgraded table has those of Hive 2.
+    let versions =
+        if buckets.version == HashVersion::Hive2 { vec![HashVersion::Hive2] } else { HashVersion::ALL.to_vec() };
     let bucket = |key: &[ArrayRef], version| {
         let typed: Vec<_> = key.iter().zip(buckets.key.iter().map(|&column| &spec.columns[column].ty)).collect();
         Some(bucket_of(*hashes(&typed, version).ok()?.first()?, buckets.count))

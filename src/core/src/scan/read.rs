@@ -60,7 +60,8 @@ impl Reading {
 
     /// Turns a column of a file, in the stored form, into the table's type and the wanted form.
     pub fn adapt(&self, values: &ArrayRef, own_type: &Type, column: &Field, losses: &mut Losses) -> Result<ArrayRef> {
-        let stored = convert(values, own_type, &column.ty, Conversion::Evolution);
+        let stored =
+            convert(values, own_type, &column.ty, Conversion::Evolution { floats_by_text: self.spec.floats_by_text });
         let stored = stored.map_err(|bad| bad.error.context(format_args!("column {}", column.name)))?;
         Ok(present(&stored, &column.ty, self.form, losses)?)
     }

@@ -23,7 +23,8 @@ pub enum Conversion {
     /// As Hive's INSERT: a decimal is rounded half up, and an integer or a date loses its fraction.
     Rounding,
     /// As Hive reads a file of an older schema: also drops the struct members that the table no longer has.
-    Evolution,
+    #[doc(hidden)]
+    Evolution { floats_by_text: bool },
 }
 
 /// Converts an array that is in the stored form of `from`.
@@ -42,8 +43,8 @@ pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion)
         (Type::String | Type::Varchar(_), Type::Binary) => Ok(array.clone()),
         (Type::String | Type::Varchar(_) | Type::Binary, _) if !to.is_nested() => parse_column(array.as_binary(), to),
         (_, _) if to.is_text() && !from.is_nested() => parse_column(&print_column(array, from), to),
-        // Hive widens a float through its shortest text, so that 0.1 stays 0.1.
-        (Type::Float, Type::Double) if conversion == Conversion::Evolution => {
+        // Before version 4, Hive widens a float through its shortest text, so that 0.1 stays 0.1.
+        (Type::Float, Type::Double) if conversion == (Conversion::Evolution { floats_by_text: true }) => {
             parse_column(&print_column(array, from), to)
         }
         _ if is_number(from) && is_number(to) => number(array, from, to, conversion),
@@ -119,7 +120,9 @@ fn nested(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion) -> R
             let (have, want) = (from.members(), to.members());
             let find =
                 |among: &[Field], name: &str| among.iter().position(|member| member.name.eq_ignore_ascii_case(name));
-            if conversion != Conversion::Evolution && have.iter().any(|member| find(&want, &member.name).is_none()) {
+            if !matches!(conversion, Conversion::Evolution { .. })
+                && have.iter().any(|member| find(&want, &member.name).is_none())
+            {
                 return Err(mismatch(from, to));
             }
             // What a null struct holds is arbitrary, and must not fail the conversion.

@@ -76,6 +76,8 @@ pub struct TableSpec {
     pub matching: ColumnMatching,
     /// The calendar of files that name none. With none, it is that of the Hive that seems to have written the file.
     pub calendar: Option<Calendar>,
+    /// Whether a `float` column that became `double` reads as its shortest text does.
+    pub floats_by_text: bool,
 }
 
 impl TableSpec {
@@ -88,6 +90,7 @@ impl TableSpec {
             acid: None,
             matching: ColumnMatching::NameIfComplete,
             calendar: None,
+            floats_by_text: true,
         }
     }
 
@@ -110,6 +113,7 @@ impl TableSpec {
         Ok(Self {
             matching: if positional { ColumnMatching::Position } else { ColumnMatching::Name },
             calendar: Some(if proleptic { Calendar::Proleptic } else { Calendar::Hybrid }),
+            floats_by_text: !capabilities.compaction_txns,
             ..spec
         })
     }

@@ -164,7 +164,9 @@ fn translated(expr: &mut Expr) -> Result<Option<Expr>> {
             let name = function.name.to_string().to_lowercase().replace('`', "");
             if let Some(Translation::Name(own)) = translate(&name, listed.len()) {
                 function.name = Ident::new(own).into();
-                return Ok(None);
+                // DataFusion's ranks are unsigned, which no type of Hive is.
+                let is_rank = matches!(own, "row_number" | "rank" | "dense_rank" | "ntile");
+                return if is_rank { fill("arrow_cast($1, 'Int32')", &[expr]) } else { Ok(None) };
             }
             let argument = |argument| match argument {
                 &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) if function.over.is_none() => Ok(expr),

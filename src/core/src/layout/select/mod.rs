@@ -51,14 +51,29 @@ pub enum State {
     Unseen,
 }
 
+/// Whether the directories of a snapshot are still there, when a `base` is too new for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum History {
+    #[default]
+    Whole,
+    /// Deltas that the base replaced remain, from `first_write` on, so no cleaner has finished here. The ids cannot show
+    /// that none has begun: they have gaps in Hive 2, and in any partition.
+    Uncleaned {
+        base: usize,
+        first_write: i64,
+    },
+    Gone {
+        base: usize,
+    },
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Selection {
     /// One for each candidate, in their order.
     pub states: Vec<State>,
     /// The live base. Original files are live only without one.
     pub base: Option<usize>,
-    /// A base that is too new for the snapshot, where what it replaced may have been cleaned.
-    pub lost_history: Option<usize>,
+    pub history: History,
 }
 
 pub fn select(candidates: &[Candidate], view: &View) -> Selection {
@@ -93,8 +108,8 @@ pub fn select(candidates: &[Candidate], view: &View) -> Selection {
         last = Some((delta, after));
     }
 
-    let lost_history = lost_history(candidates, &states, base, view);
-    Selection { states, base, lost_history }
+    let history = history(candidates, &states, base, view);
+    Selection { states, base, history }
 }
 
 /// A directory that the snapshot could use counts as obsolete until it is chosen.
@@ -129,9 +144,9 @@ fn completes(previous: &DirectoryName, next: &DirectoryName) -> bool {
     }
 }
 
-/// A committed base that the snapshot cannot use lets the cleaner remove what the snapshot needs. That is ruled out only
-/// by an older base, which a cleaner removes with the rest, or by a live delta for every valid write.
-fn lost_history(candidates: &[Candidate], states: &[State], base: Option<usize>, view: &View) -> Option<usize> {
+/// A committed base that the snapshot cannot use lets the cleaner remove what the snapshot needs. That is ruled out by an
+/// older base, which a cleaner removes with the rest, or by a live delta for every valid write.
+fn history(candidates: &[Candidate], states: &[State], base: Option<usize>, view: &View) -> History {
     let ids = &view.write_ids;
     let too_new = |&index: &usize| {
         let Candidate { name, compacted } = candidates[index];
@@ -141,10 +156,8 @@ fn lost_history(candidates: &[Candidate], states: &[State], base: Option<usize>,
         };
         name.kind == DirectoryKind::Base && states[index] == State::Unseen && committed
     };
-    let oldest = (0..candidates.len()).filter(too_new).min_by_key(|&index| candidates[index].name.max)?;
-    if base.is_some() {
-        return None;
-    }
+    let oldest = (0..candidates.len()).filter(too_new).min_by_key(|&index| candidates[index].name.max);
+    let Some(oldest) = oldest.filter(|_| base.is_none()) else { return History::Whole };
     let replaced = candidates[oldest].name.max;
     let live = candidates.iter().zip(states).filter_map(|(candidate, state)| match *state {
         State::Live { after } => Some(candidate.name.min.max(after + 1)..=candidate.name.max.min(replaced)),
@@ -154,7 +167,17 @@ fn lost_history(candidates: &[Candidate], states: &[State], base: Option<usize>,
     ranges.sort_by_key(|range| *range.start());
     ranges.dedup();
     let found: u128 = ranges.into_iter().map(|range| ids.count_valid(range)).sum();
-    (found == 0 || found < ids.count_valid(1..=replaced)).then_some(oldest)
+    if found > 0 && found >= ids.count_valid(1..=replaced) {
+        return History::Whole;
+    }
+    let remains = |&(candidate, state): &(&Candidate, &State)| {
+        let name = candidate.name;
+        name.kind != DirectoryKind::Base && name.max <= replaced && *state != State::Aborted && !ids.is_open(name.max)
+    };
+    match candidates.iter().zip(states).filter(remains).map(|(candidate, _)| candidate.name.min).min() {
+        Some(first_write) => History::Uncleaned { base: oldest, first_write },
+        None => History::Gone { base: oldest },
+    }
 }
 
 #[cfg(test)]

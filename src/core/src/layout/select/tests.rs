@@ -50,18 +50,18 @@ fn compacted_directories_replace_their_inputs() {
 #[test]
 fn a_compacted_base_may_bear_an_aborted_id_but_an_overwrite_may_not() {
     check(&at("9::3"), "delta_1_1_0- cbase_3+");
-    assert_eq!(check(&at("9::3"), "delta_1_1_0+ base_3x").lost_history, None);
+    assert_eq!(check(&at("9::3"), "delta_1_1_0+ base_3x").history, History::Whole);
 }
 
 #[test]
 fn an_overwrite_counts_while_an_older_write_is_open_but_not_while_it_is_open_itself() {
     check(&at("3:2"), "delta_1_1_0- base_3+");
-    assert_eq!(check(&at("9:3"), "delta_2_2_0+ base_3?").lost_history, None);
+    assert_eq!(check(&at("9:3"), "delta_2_2_0+ base_3?").history, History::Whole);
 }
 
 #[test]
 fn a_compaction_counts_once_its_transaction_has_committed() {
-    assert_eq!(check(&at("9"), "delta_2_2_0+ base_2_v90? base_2_v80x base_2_v101?").lost_history, None);
+    assert_eq!(check(&at("9"), "delta_2_2_0+ base_2_v90? base_2_v80x base_2_v101?").history, History::Whole);
     check(&at("9"), "base_2- base_2_v7+");
 }
 
@@ -82,9 +82,9 @@ fn a_compactor_stops_below_the_lowest_open_write() {
 
 #[test]
 fn history_is_lost_unless_it_is_seen_to_be_whole() {
-    assert_eq!(check(&at("2"), "cbase_3?").lost_history, Some(0));
-    assert_eq!(check(&at("2"), "cbase_3? delta_2_2_0+").lost_history, Some(0));
-    assert_eq!(check(&at("2"), "cbase_3? delta_1_1_0+ delta_2_2_0+ delete_delta_2_2_0+").lost_history, None);
-    assert_eq!(check(&at("2"), "cbase_1+ cbase_3? delta_2_2_0+").lost_history, None);
-    assert_eq!(check(&at("9:2"), "cbase_3? delta_4_4_0+").lost_history, Some(0));
+    assert_eq!(check(&at("2"), "cbase_3?").history, History::Gone { base: 0 });
+    assert_eq!(check(&at("2"), "cbase_3? delta_2_2_0+").history, History::Uncleaned { base: 0, first_write: 2 });
+    assert_eq!(check(&at("2"), "cbase_3? delta_1_1_0+ delta_2_2_0+ delete_delta_2_2_0+").history, History::Whole);
+    assert_eq!(check(&at("2"), "cbase_1+ cbase_3? delta_2_2_0+").history, History::Whole);
+    assert_eq!(check(&at("9:2"), "cbase_3? delta_4_4_0+").history, History::Gone { base: 0 });
 }

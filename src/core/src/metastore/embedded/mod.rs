@@ -251,9 +251,7 @@ impl Metastore for EmbeddedMetastore {
     fn partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<Vec<Partition>> {
         let (wanted, directory): (std::collections::HashSet<_>, _) = (names.iter().collect(), table.directory()?);
         let found = self.partition_names(&table.name)?.into_iter().filter(|name| wanted.contains(name));
-        Ok(found
-            .map(|name| Partition { location: directory.join(&name), name, format: table.format.clone() })
-            .collect())
+        Ok(found.map(|name| Partition::new(name.clone(), directory.join(&name), table.format.clone())).collect())
     }
 
     fn add_partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<()> {

@@ -30,19 +30,23 @@ pub fn table_from_wire(name: &TableName, table: wire::Table) -> Result<TableDefi
         Ok(Column { comment: column.comment, ..Column::new(&own_name, ty) })
     };
     let columns = |columns: Option<Vec<wire::Column>>| columns.into_iter().flatten().map(column).collect::<Result<_>>();
-    let keys: Vec<String> = storage.bucket_columns.iter().flatten().map(|key| key.to_lowercase()).collect();
-    let count =
-        storage.buckets.and_then(|count| u32::try_from(count).ok()).filter(|&count| count > 0 && !keys.is_empty());
     Ok(TableDefinition {
         name: name.clone(),
         format: format(&storage),
+        bucketing: bucketing(&storage),
         location: Some(location_from_wire(location)?),
         columns: columns(storage.columns)?,
         partition_columns: columns(table.partition_columns)?,
-        bucketing: count.map(|count| Bucketing { columns: keys, count }),
         sort_columns: storage.sort_columns.into_iter().flatten().filter_map(|column| column.name).collect(),
         properties: table.parameters.unwrap_or_default(),
     })
+}
+
+fn bucketing(storage: &wire::Storage) -> Option<Bucketing> {
+    let keys: Vec<String> = storage.bucket_columns.iter().flatten().map(|key| key.to_lowercase()).collect();
+    let count =
+        storage.buckets.and_then(|count| u32::try_from(count).ok()).filter(|&count| count > 0 && !keys.is_empty());
+    count.map(|count| Bucketing { columns: keys, count })
 }
 
 /// A bare path would be on the cluster's default file system, not on ours.
@@ -109,6 +113,7 @@ pub fn partition_from_wire(table: &TableDefinition, partition: wire::Partition) 
     let storage = partition.storage.unwrap_or_default();
     Ok(Partition {
         name,
+        has_table_buckets: bucketing(&storage) == table.bucketing,
         location: location_from_wire(storage.location.as_deref().unwrap_or_default())?,
         format: format(&storage),
     })

@@ -1,0 +1,36 @@
+GENERATIONS := 2.3 3.1 4.1
+SEEDS ?= 100..140
+AGAINST_HIVE := cargo test --workspace --test hive --
+# Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
+WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
+
+.PHONY: help test lint images binary soak fixtures compatibility thrift
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+test: images ## Run every test, those against Hive included (needs Docker, a JDK and Maven)
+	cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+
+lint: ## Check formatting, and run Clippy with warnings denied
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+
+images: ## Build the images of Hive 2.3, 3.1 and 4.1 from Apache's jars
+	@for generation in $(GENERATIONS); do docker/build-image $$generation || exit; done
+
+binary:
+	cargo test --workspace --no-run
+
+soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO)
+	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) random-seed
+
+fixtures: images binary ## Have Hive write the tables in fixtures/ again, and update their snapshots
+	HIVE_ACID_REGENERATE=1 $(AGAINST_HIVE) ::fixtures::
+	INSTA_UPDATE=always cargo test --workspace --test cli fixtures
+
+compatibility: ## Write docs/compatibility.md from the scenarios
+	HIVE_ACID_REGENERATE=1 $(AGAINST_HIVE) the-compatibility-matrix
+
+thrift: ## Generate thrift/src/generated.rs from the IDL (needs the Thrift compiler)
+	thrift/generate

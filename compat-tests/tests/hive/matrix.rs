@@ -1,0 +1,38 @@
+//! `docs/compatibility.md`, made from the scenarios. Each of its cells is a test of this suite, or says why not.
+
+use libtest_mimic::Trial;
+
+use crate::judge::Generation;
+use crate::scenario::{Limit, Scenario};
+
+const HEAD: &str = "\
+# Compatibility
+
+<!-- Made by `make compatibility` from the scenarios in compat-tests/. Do not edit. -->
+
+Each **yes** is a test against that Hive, built from Apache's jars, on a local file system. Each **refused** is a test that
+we give an error there. Any other cell says why that Hive is not asked.
+
+| Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 |
+|---|---|---|---|
+";
+
+pub fn trial(scenarios: &[Scenario]) -> Trial {
+    let row = |scenario: &Scenario| {
+        let cells = Generation::ALL.map(|generation| match scenario.limits.get(&generation) {
+            None => "yes",
+            Some(Limit::Refused(_)) => "refused",
+            Some(Limit::Lacks(reason)) => reason,
+        });
+        assert!(!scenario.feature.is_empty(), "{} names no feature", scenario.name);
+        format!("| {} | {} |\n", scenario.feature, cells.join(" | "))
+    };
+    let mut rows: Vec<String> = scenarios.iter().map(row).collect();
+    rows.sort();
+    let (path, text) = (crate::repository().join("docs/compatibility.md"), HEAD.to_owned() + &rows.concat());
+    Trial::test("the-compatibility-matrix-is-current", move || match crate::regenerating() {
+        true => Ok(std::fs::write(path, text)?),
+        false if std::fs::read_to_string(path)? == text => Ok(()),
+        false => Err("docs/compatibility.md is stale: run `make compatibility`".into()),
+    })
+}

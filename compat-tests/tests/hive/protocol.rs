@@ -1,0 +1,236 @@
+//! Scenarios that hold a transaction or a snapshot open while Hive works.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use futures::TryStreamExt;
+use hive_acid::{ErrorKind, Operation, Predicate, Scalar, Scan, Transaction};
+use serde_json::{Value, json};
+
+use crate::compare::vectorized;
+use crate::judge::Generation;
+use crate::scenario::{Body, Scenario};
+use crate::workspace::Workspace;
+
+const WRITES: &str = "refused 2.3 ACID v1";
+const CREATE: &str = "CREATE TABLE t (id int) PARTITIONED BY (p int) CLUSTERED BY (id) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true')";
+
+pub fn scenarios() -> Vec<Scenario> {
+    let scenario = |name, feature, limits, test| Scenario {
+        body: Body::Code(test),
+        ..Scenario::parse(name, &format!("feature {feature}\n{limits}"))
+    };
+    vec![
+        scenario(
+            "open-write",
+            "Write: our transaction and lock show in Hive, and keep its writers out",
+            WRITES,
+            open_write,
+        ),
+        scenario("aborted-write", "Write: Hive never sees an aborted write of ours", WRITES, aborted_write),
+        scenario("aborted-by-hive", "Write: a transaction that Hive aborts cannot commit", WRITES, aborted_by_hive),
+        scenario(
+            "overwrite-while-open",
+            "Read: an overwrite above a write that is still open",
+            "lacks 2.3 no overwrite",
+            overwrite_while_open,
+        ),
+        scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot),
+        scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot),
+        scenario("bloom-filters", "Read: Hive's bloom filters prune row groups", "", bloom_filters),
+        scenario(
+            "vectorized-judge",
+            "Suite: Hive's vectorized reader is on when the suite asks for it",
+            "",
+            vectorized_judge,
+        ),
+    ]
+}
+
+fn rows(id: i32, partition: i32) -> RecordBatch {
+    RecordBatch::try_from_iter(
+        [("id", id), ("p", partition)].map(|(name, value)| (name, Arc::new(Int32Array::from(vec![value])) as ArrayRef)),
+    )
+    .unwrap()
+}
+
+fn fill(workspace: &mut Workspace) {
+    workspace.hive.sql(CREATE);
+    workspace.hive.sql("INSERT INTO t PARTITION (p = 1) VALUES (1)");
+    workspace.hive.sql("INSERT INTO t PARTITION (p = 1) VALUES (2)");
+}
+
+/// A transaction whose row is on disk under its final name.
+fn begin_insert(workspace: &Workspace, operation: Operation, row: &RecordBatch) -> Transaction {
+    let name = workspace.name("t");
+    let insert = async {
+        let mut transaction = workspace.warehouse.transaction().write(&name, operation).begin().await?;
+        let mut statement = transaction.statement(&name).await?;
+        statement.insert(row).await?;
+        statement.finish().await.map(|_| transaction)
+    };
+    workspace.runtime.block_on(insert).unwrap()
+}
+
+/// The ids, after checking that both of Hive's readers and ours agree on them.
+fn ids(workspace: &mut Workspace) -> Value {
+    let sql = "SELECT id FROM t ORDER BY id";
+    let ours: Value = workspace.sql(sql).iter().map(|row| row["id"].clone()).collect();
+    for on in [false, true] {
+        assert_eq!(
+            workspace.hive.sql_with(sql, &vectorized(on)).iter().map(|row| row[0].clone()).collect::<Value>(),
+            ours
+        );
+    }
+    ours
+}
+
+fn shown(workspace: &mut Workspace, statement: &str, words: &[&str]) -> Vec<Value> {
+    let has = |row: &Value, word: &&str| {
+        row.as_array()
+            .unwrap()
+            .iter()
+            .any(|cell| cell.as_str().is_some_and(|cell| cell == *word || cell.starts_with(&format!("{word} "))))
+    };
+    workspace.hive.sql(statement).into_iter().filter(|row| words.iter().all(|word| has(row, word))).collect()
+}
+
+fn our_locks(workspace: &mut Workspace) -> Vec<Value> {
+    let database = workspace.database.clone();
+    shown(workspace, "SHOW LOCKS", &[&database, "hive-acid"])
+}
+
+fn count(workspace: &Workspace, scan: Scan) -> hive_acid::Result<usize> {
+    workspace.runtime.block_on(scan.stream().try_fold(0, async |count, rows| Ok(count + rows.num_rows())))
+}
+
+fn directories(workspace: &Workspace, partition: &str) -> usize {
+    crate::sorted_entries(&workspace.location("t").join(partition))
+        .iter()
+        .filter(|path| path.is_dir() && !path.file_name().unwrap().to_str().unwrap().starts_with(['.', '_']))
+        .count()
+}
+
+fn open_write(workspace: &mut Workspace) {
+    fill(workspace);
+    let transaction = begin_insert(workspace, Operation::Update, &rows(3, 1));
+    let (id, database) = (transaction.id().unwrap().to_string(), workspace.database.clone());
+    let mode = if workspace.generation() == Generation::Hive4 { "EXCL_WRITE" } else { "SHARED_WRITE" };
+
+    assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "OPEN"]).len(), 1);
+    assert_eq!(shown(workspace, "SHOW LOCKS", &[&database, "t", "ACQUIRED", mode, &id, "hive-acid"]).len(), 1);
+    assert_eq!(ids(workspace), json!([1, 2]));
+    let mut impatient = workspace.judge.session();
+    let error =
+        impatient.try_sql(&format!("DELETE FROM {database}.t"), &json!({"hive.lock.numretries": "2"})).unwrap_err();
+    assert!(error.contains("Lock"), "{error}");
+
+    workspace.runtime.block_on(transaction.commit()).unwrap();
+    assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "OPEN"]), [json!(0); 0]);
+    assert_eq!(our_locks(workspace), [json!(0); 0]);
+    assert_eq!(ids(workspace), json!([1, 2, 3]));
+}
+
+fn aborted_write(workspace: &mut Workspace) {
+    fill(workspace);
+    let transaction = begin_insert(workspace, Operation::Insert, &rows(3, 1));
+    let id = transaction.id().unwrap().to_string();
+    workspace.runtime.block_on(transaction.abort()).unwrap();
+    drop(begin_insert(workspace, Operation::Insert, &rows(4, 2)));
+    workspace.runtime.block_on(workspace.warehouse.flush()).unwrap();
+
+    assert_eq!((directories(workspace, "p=1"), directories(workspace, "p=2")), (3, 1));
+    assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "ABORTED"]).len(), 1);
+    assert_eq!(ids(workspace), json!([1, 2]));
+    workspace.hive_compacts("t", "major");
+    workspace.hive.request(json!({"op": "cleaner"})).unwrap();
+    assert_eq!(directories(workspace, "p=1"), 1);
+    assert_eq!(ids(workspace), json!([1, 2]));
+}
+
+fn aborted_by_hive(workspace: &mut Workspace) {
+    fill(workspace);
+    let transaction = begin_insert(workspace, Operation::Insert, &rows(3, 1));
+    workspace.hive.sql(&format!("ABORT TRANSACTIONS {}", transaction.id().unwrap()));
+
+    assert_eq!(workspace.runtime.block_on(transaction.commit()).unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(ids(workspace), json!([1, 2]));
+}
+
+/// Hive locks only the partition that it overwrites, but our lock is on the table. So the lower write is another engine's.
+fn overwrite_while_open(workspace: &mut Workspace) {
+    fill(workspace);
+    let mut other = hive_acid::conformance::Subject::on_hive(&workspace.judge.metastore(), "lower_write");
+    let finish = other.open_write(&workspace.name("t"), "p=2");
+    workspace.hive.sql("INSERT OVERWRITE TABLE t PARTITION (p = 1) VALUES (7)");
+
+    assert_eq!(workspace.description("t")[1], "4:3");
+    assert_eq!(ids(workspace), json!([7]));
+    finish();
+}
+
+fn held_snapshot(workspace: &mut Workspace) {
+    fill(workspace);
+    let table = workspace.table("t");
+    let snapshot = workspace.runtime.block_on(table.snapshot()).unwrap();
+    workspace.hive.sql("DELETE FROM t WHERE id = 1");
+    workspace.hive_compacts("t", "major");
+    workspace.hive.request(json!({"op": "cleaner"})).unwrap();
+    assert_eq!(directories(workspace, "p=1"), 4);
+    assert_eq!(count(workspace, snapshot.scan()).unwrap(), 2);
+
+    let mut unfinished = snapshot.scan().stream();
+    workspace.runtime.block_on(unfinished.try_next()).unwrap().unwrap();
+    drop(snapshot);
+    assert_eq!(our_locks(workspace).len(), 2);
+    drop(unfinished);
+    workspace.runtime.block_on(workspace.warehouse.flush()).unwrap();
+    assert_eq!(our_locks(workspace), [json!(0); 0]);
+    workspace.hive.request(json!({"op": "cleaner"})).unwrap();
+    assert_eq!(directories(workspace, "p=1"), 1);
+    assert_eq!(count(workspace, workspace.runtime.block_on(table.snapshot()).unwrap().scan()).unwrap(), 1);
+}
+
+fn lost_snapshot(workspace: &mut Workspace) {
+    fill(workspace);
+    let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
+    hive_acid::conformance::Subject::on_hive(&workspace.judge.metastore(), "timeout").end_holder(&workspace.name("t"));
+
+    assert_eq!(count(workspace, snapshot.scan()).unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+fn bloom_filters(workspace: &mut Workspace) {
+    let properties = "'transactional' = 'true', 'orc.row.index.stride' = '1000', 'orc.bloom.filter.columns' = 'id,name', 'orc.bloom.filter.fpp' = '0.001'";
+    workspace.hive.sql(&format!("CREATE TABLE t (one int, id bigint, name string) CLUSTERED BY (one) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ({properties})"));
+    // The values are scattered, so that minima and maxima prune nothing.
+    let scattered = "pos * 7919 % 20000 - 10000";
+    workspace.hive.sql(&format!("INSERT INTO t SELECT 1, {scattered}, concat('é', {scattered}) FROM (SELECT posexplode(split(space(19999), ' '))) n"));
+    let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
+
+    let mut scanned = 0;
+    for id in (-9000..9000).step_by(450) {
+        for (column, value) in [("id", Scalar::Integer(id)), ("name", Scalar::Bytes(format!("é{id}").into()))] {
+            let scan = snapshot.scan().columns(["id"]).prune(Predicate::In(column.into(), vec![value]));
+            let batches: Vec<RecordBatch> = workspace.runtime.block_on(scan.stream().try_collect()).unwrap();
+            let ids: Vec<i64> = batches
+                .iter()
+                .flat_map(|rows| {
+                    arrow::array::as_primitive_array::<arrow::datatypes::Int64Type>(rows.column(0)).values().to_vec()
+                })
+                .collect();
+            assert!(ids.contains(&id), "{column} {id}");
+            scanned += ids.len();
+        }
+    }
+    assert!(scanned < 80 * 1500, "80 lookups read {scanned} rows");
+    workspace.runtime.block_on(snapshot.close()).unwrap();
+}
+
+fn vectorized_judge(workspace: &mut Workspace) {
+    fill(workspace);
+    let columns = if workspace.generation() == Generation::Hive2 { "*" } else { "*, ROW__ID" };
+    for on in [false, true] {
+        let plan = workspace.hive.sql_with(&format!("EXPLAIN SELECT {columns} FROM t"), &vectorized(on));
+        assert_eq!(Value::from(plan).to_string().contains("Execution mode: vectorized"), on);
+    }
+}

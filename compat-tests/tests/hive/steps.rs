@@ -1,0 +1,252 @@
+//! The steps of a scenario.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::Command;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use hive_acid_orc::{FileTail, Form, ReadOptions, TailStep, read_bytes};
+use serde_json::{Value, json};
+
+use crate::compare::{Rows, assert_same, vectorized};
+use crate::judge::{Generation, Session};
+use crate::sorted_entries;
+use crate::workspace::Workspace;
+
+pub struct Player<'a, 'b> {
+    workspace: &'a mut Workspace<'b>,
+    settings: Value,
+    /// Once we have written, Hive's vectorized reader is asked as well.
+    we_wrote: bool,
+    /// Hive's last answer for each table.
+    answers: HashMap<String, Rows>,
+    /// Earlier snapshots, by label: the table, its write ids, and Hive's answer then.
+    marks: HashMap<String, (String, String, Rows)>,
+    streamer: Option<Session>,
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(' ').map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+fn merged(settings: &Value, more: Value) -> Value {
+    Value::Object([settings, &more].iter().flat_map(|part| part.as_object().unwrap().clone()).collect())
+}
+
+impl<'a, 'b> Player<'a, 'b> {
+    pub fn new(workspace: &'a mut Workspace<'b>) -> Self {
+        Self {
+            workspace,
+            settings: json!({}),
+            we_wrote: false,
+            answers: HashMap::new(),
+            marks: HashMap::new(),
+            streamer: None,
+        }
+    }
+
+    pub fn play(&mut self, step: &str) {
+        let workspace = &mut *self.workspace;
+        let step = step
+            .replace("$acid", "STORED AS ORC TBLPROPERTIES ('transactional' = 'true')")
+            .replace("$db", &workspace.database)
+            .replace("$scratch", workspace.scratch().to_str().unwrap());
+        let (verb, rest) = first_word(&step);
+        let (subject, detail) = first_word(rest);
+        match verb {
+            _ if let Some(generations) = verb.strip_prefix('@') => {
+                if generations.split(',').any(|generation| Generation::parse(generation) == workspace.generation()) {
+                    self.play(rest);
+                }
+            }
+            "set" => self.settings[subject] = json!(detail),
+            "hive" => drop(workspace.hive.sql_with(rest, &self.settings)),
+            "hive-aborts" => drop(workspace.hive.sql_with(
+                rest,
+                &merged(&self.settings, json!({"hive.in.test": "true", "hive.test.rollbacktxn": "true"})),
+            )),
+            "hive-compacts" => workspace.hive_compacts(subject, detail),
+            "hive-may-compact" => drop(workspace.hive_tries_to_compact(subject, detail)),
+            "hive-cleans" => drop(workspace.hive.request(json!({"op": "cleaner"})).unwrap()),
+            "hive-zone" => drop(workspace.hive.request(json!({"op": "zone", "zone": rest})).unwrap()),
+            "hive-streams" => self.stream(subject, detail),
+            "numbers" => self.numbers(rest.parse().unwrap()),
+            "shell" => {
+                let status = Command::new("bash")
+                    .args(["-euc", detail])
+                    .current_dir(if subject == "." { workspace.scratch() } else { workspace.location(subject) })
+                    .status()
+                    .unwrap();
+                assert!(status.success());
+            }
+            "ours" => (_, self.we_wrote) = (workspace.sql(rest), true),
+            "run" => (_, self.we_wrote) = (workspace.run(&shlex::split(rest).unwrap()), true),
+            "both" => {
+                // Vectorized, Hive 3.1 puts rows in the buckets of the other hash version.
+                workspace.hive.sql_with(&rest.replace("$t", "h"), &merged(&self.settings, vectorized(false)));
+                self.play(&format!("ours {}", rest.replace("$t", "o")));
+            }
+            "fails" => {
+                let words = shlex::split(rest).unwrap();
+                let error = workspace.try_run(&words[1..]).expect_err("it should fail");
+                assert!(
+                    error.contains(&words[0]) && error.lines().filter(|line| line.starts_with("error")).count() == 1,
+                    "{error}"
+                );
+            }
+            "same" | "same-by-name" | "same-without-ids" => self.same(subject, detail, verb),
+            "unchanged" => {
+                let before = self.answers[subject].clone();
+                self.same(subject, "", "same");
+                assert_same(&self.answers[subject], &before, "Hive's answer has changed");
+            }
+            "twins" => self.twins(),
+            "same-bases" => {
+                assert_eq!(base_events(&workspace.location(subject)), base_events(&workspace.location(detail)))
+            }
+            "same-answer" => self.same_answer(rest),
+            "count" => assert_eq!(
+                workspace.hive.sql(&format!("SELECT count(*) FROM {subject}")),
+                [json!([detail.parse::<u64>().unwrap()])]
+            ),
+            "layout" => assert_layout(&workspace.location(subject), detail),
+            "mark" => drop(self.marks.insert(
+                detail.into(),
+                (subject.into(), workspace.description(subject)[1].clone(), self.answers[subject].clone()),
+            )),
+            "as-of" | "as-of-is-gone" | "bases-are-as-of" => self.as_of(subject, verb),
+            _ => panic!("there is no step {verb}"),
+        }
+    }
+
+    /// Makes the table `numbers (n int)`, with 0 up to `count`, for Hive to insert from.
+    fn numbers(&mut self, count: u32) {
+        let directory = self.workspace.scratch().join("numbers");
+        std::fs::create_dir(&directory).unwrap();
+        std::fs::write(directory.join("all"), (0..count).map(|n| format!("{n}\n")).collect::<String>()).unwrap();
+        self.workspace
+            .hive
+            .sql(&format!("CREATE EXTERNAL TABLE numbers (n int) LOCATION 'file:{}'", directory.display()));
+    }
+
+    fn stream(&mut self, table: &str, steps: &str) {
+        let workspace = &*self.workspace;
+        let columns: Vec<String> =
+            workspace.table(table).definition().fields().into_iter().map(|field| field.name).collect();
+        let request = json!({"op": "stream", "database": workspace.database, "table": table, "columns": columns, "steps": Vec::from_iter(steps.split(' '))});
+        self.streamer.get_or_insert_with(|| workspace.judge.session()).request(request).unwrap();
+    }
+
+    /// `detail` is a row count, or a condition after `where`, or both.
+    fn same(&mut self, table: &str, detail: &str, verb: &str) {
+        let workspace = &mut *self.workspace;
+        let (count, condition) =
+            detail.split_once("where ").map_or((detail, None), |(count, condition)| (count.trim(), Some(condition)));
+        let row_ids = workspace.has_row_ids(table) && verb != "same-without-ids";
+        let settings = |on| merged(&self.settings, vectorized(on));
+        let answer = workspace.hives_rows(table, condition, row_ids, &settings(false));
+        if !count.is_empty() {
+            assert_eq!(answer.len().to_string(), count, "Hive's row count");
+        }
+        assert_same(
+            &workspace.our_rows(table, &[workspace.name(table).to_string()], condition, row_ids),
+            &answer,
+            "we read by name",
+        );
+        if verb != "same-by-name" {
+            let target = [vec![workspace.location(table).display().to_string()], workspace.description(table)].concat();
+            assert_same(&workspace.our_rows(table, &target, condition, row_ids), &answer, "we read the directory");
+        }
+        if self.we_wrote {
+            assert_same(
+                &workspace.hives_rows(table, condition, row_ids, &settings(true)),
+                &answer,
+                "Hive reads vectorized",
+            );
+        }
+        if condition.is_none() {
+            self.answers.insert(table.to_owned(), answer);
+        }
+    }
+
+    /// What we did to `o` has the result of what Hive did to `h`, down to the bucket of each row.
+    fn twins(&mut self) {
+        let bucketed = self.workspace.table("h").definition().bucketing.is_some();
+        let [ours, hives] = ["o", "h"].map(|table| {
+            self.same(table, "", "same");
+            let without_id = |row: &String| {
+                let (values, id) = row.rsplit_once(",{").unwrap();
+                let id: Value = serde_json::from_str(&format!("{{{}", id.trim_end_matches(']'))).unwrap();
+                format!("{values} {:?}", bucketed.then(|| id["bucketid"].as_i64().unwrap() >> 16 & 4095))
+            };
+            let mut rows: Rows = self.answers[table].iter().map(without_id).collect();
+            rows.sort();
+            rows
+        });
+        assert_same(&ours, &hives, "Hive reads our table and its own");
+    }
+
+    fn same_answer(&mut self, query: &str) {
+        let ours: Vec<Value> =
+            self.workspace.sql(query).iter().map(|row| row.as_object().unwrap().values().cloned().collect()).collect();
+        assert_eq!(
+            Value::from(ours).to_string(),
+            Value::from(self.workspace.hive.sql_with(query, &self.settings)).to_string()
+        );
+    }
+
+    fn as_of(&mut self, label: &str, verb: &str) {
+        let (table, write_ids, answer) = &self.marks[label];
+        let name = self.workspace.name(table).to_string();
+        let target = if verb == "bases-are-as-of" {
+            vec![name, "--read-optimized".into()]
+        } else {
+            vec![name, "--snapshot".into(), write_ids.clone()]
+        };
+        if verb == "as-of-is-gone" {
+            let error = self.workspace.try_run(&[&["scan".to_owned()], target.as_slice()].concat()).unwrap_err();
+            return assert!(error.contains("history") && error.contains("is gone"), "{error}");
+        }
+        assert_same(&self.workspace.our_rows(table, &target, None, true), answer, "we read the past");
+    }
+}
+
+fn visible(directory: &Path) -> impl Iterator<Item = (String, std::path::PathBuf)> {
+    let named = sorted_entries(directory)
+        .into_iter()
+        .map(|path| (path.file_name().unwrap().to_str().unwrap().to_owned(), path));
+    named.filter(|(name, _)| !name.starts_with(['.', '_']))
+}
+
+/// The names in `expected` may have a `*` at their end.
+fn assert_layout(directory: &Path, expected: &str) {
+    let (found, expected): (Vec<String>, Vec<&str>) =
+        (visible(directory).map(|(name, _)| name).collect(), expected.split_whitespace().collect());
+    let fits = |(name, pattern): (&String, &&str)| {
+        pattern.strip_suffix('*').map_or(name == pattern, |prefix| name.starts_with(prefix))
+    };
+    assert!(found.len() == expected.len() && found.iter().zip(&expected).all(fits), "the directory has {found:?}");
+}
+
+/// For each file of the newest base: its path, its events, and its ACID metadata.
+fn base_events(table: &Path) -> Vec<(String, Option<RecordBatch>, [Option<String>; 3])> {
+    let (base, directory) =
+        visible(table).filter(|(name, _)| name.starts_with("base_")).last().expect("there is no base");
+    let read = |(name, path)| {
+        let bytes = std::fs::read(path).unwrap();
+        let TailStep::Done(tail) = FileTail::parse(bytes.len() as u64, &bytes).unwrap() else { unreachable!() };
+        let metadata = ["key.index", "stats", "version"].map(|key| {
+            tail.user_metadata(&format!("hive.acid.{key}")).map(|value| String::from_utf8_lossy(value).into())
+        });
+        let mut options = ReadOptions::default();
+        options.form = Form::Stored;
+        let batches = read_bytes(bytes.into(), &[&[]], &options).unwrap();
+        (
+            format!("{base}/{name}"),
+            batches.first().map(|first| concat_batches(first.schema_ref(), &batches).unwrap()),
+            metadata,
+        )
+    };
+    visible(&directory).map(read).collect()
+}

@@ -1,0 +1,134 @@
+//! One test's database, with a Hive session, our binary and our library on it.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use hive_acid::{Column, Settings, Table, TableName, Warehouse};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::judge::{Generation, Hive, Session};
+
+pub struct Workspace<'a> {
+    pub judge: &'a Hive,
+    pub database: String,
+    pub hive: Session,
+    pub warehouse: Warehouse,
+    pub runtime: Runtime,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(judge: &'a Hive, name: &str) -> Self {
+        let (database, mut hive, runtime) = (name.replace('-', "_"), judge.session(), Runtime::new().unwrap());
+        hive.request(json!({"op": "zone", "zone": "UTC"})).unwrap();
+        // What a failed test left open would hold up the compactor and the cleaner in all later ones.
+        for txn in hive.sql("SHOW TRANSACTIONS").iter().filter(|txn| txn[1] == "OPEN") {
+            let _ = hive.try_sql(&format!("ABORT TRANSACTIONS {}", txn[0].as_str().unwrap()), &json!({}));
+        }
+        hive.sql(&format!("CREATE DATABASE `{database}`"));
+        hive.sql(&format!("USE `{database}`"));
+        let warehouse = runtime.block_on(Warehouse::connect(&judge.metastore(), Settings::default())).unwrap();
+        let workspace = Self { judge, database, hive, warehouse, runtime };
+        std::fs::create_dir(workspace.scratch()).unwrap();
+        workspace
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.judge.generation
+    }
+
+    /// A directory outside the warehouse that both sides see.
+    pub fn scratch(&self) -> PathBuf {
+        self.judge.directory().join(&self.database)
+    }
+
+    pub fn name(&self, table: &str) -> TableName {
+        TableName::new(&self.database, table).unwrap()
+    }
+
+    pub fn table(&self, table: &str) -> Table {
+        self.runtime.block_on(self.warehouse.table(&self.name(table))).unwrap()
+    }
+
+    pub fn location(&self, table: &str) -> PathBuf {
+        self.judge.directory().join(format!("warehouse/{}.db/{table}", self.database))
+    }
+
+    /// The flags with which `scan` reads the table's directory as it is now.
+    pub fn description(&self, table: &str) -> Vec<String> {
+        let table = self.table(table);
+        let snapshot = self.runtime.block_on(table.snapshot()).unwrap();
+        let list = |columns: &[Column]| {
+            columns.iter().map(|column| format!("`{}` {}", column.name, column.ty)).collect::<Vec<_>>().join(", ")
+        };
+        let definition = table.definition();
+        let flags = [
+            ("--snapshot", snapshot.write_ids().to_string()),
+            ("--schema", list(&definition.columns)),
+            ("--partitioned-by", list(&definition.partition_columns)),
+        ];
+        self.runtime.block_on(snapshot.close()).unwrap();
+        flags
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .collect()
+    }
+
+    pub fn command(&self, arguments: &[impl AsRef<str>]) -> Command {
+        let binary = std::env::current_exe().unwrap().parent().unwrap().with_file_name("hive-acid");
+        assert!(binary.exists(), "the binary is not built: run this suite with `make test`");
+        let mut command = Command::new(binary);
+        command
+            .args(["--metastore", &self.judge.metastore()])
+            .args(arguments.iter().map(AsRef::as_ref))
+            .current_dir(self.scratch());
+        command
+    }
+
+    /// Standard output, or else standard error.
+    pub fn try_run(&self, arguments: &[impl AsRef<str>]) -> Result<String, String> {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        if status.success() { Ok(String::from_utf8(stdout).unwrap()) } else { Err(String::from_utf8(stderr).unwrap()) }
+    }
+
+    pub fn run(&self, arguments: &[impl AsRef<str>]) -> String {
+        self.try_run(arguments).unwrap_or_else(|error| panic!("hive-acid failed: {error}"))
+    }
+
+    pub fn try_sql(&self, sql: &str) -> Result<String, String> {
+        self.try_run(&["sql", "--format", "jsonl", &format!("USE `{}`; {sql}", self.database)])
+    }
+
+    pub fn sql(&self, sql: &str) -> Vec<Value> {
+        json_lines(&self.try_sql(sql).unwrap_or_else(|error| panic!("hive-acid failed on {sql}: {error}")))
+    }
+
+    /// Has Hive's own worker compact every partition of a table.
+    pub fn hive_compacts(&mut self, table: &str, kind: &str) {
+        assert!(self.hive_tries_to_compact(table, kind), "Hive's compaction failed");
+    }
+
+    /// Hive 2 reports a failure where there is nothing to compact.
+    pub fn hive_tries_to_compact(&mut self, table: &str, kind: &str) -> bool {
+        let columns = self.table(table).definition().partition_columns.clone();
+        let mut clauses = vec![String::new()];
+        if !columns.is_empty() {
+            let clause = |name: &Value| {
+                format!("PARTITION ({}')", name[0].as_str().unwrap().replace('=', "='").replace('/', "', "))
+            };
+            clauses = self.hive.sql(&format!("SHOW PARTITIONS {table}")).iter().map(clause).collect();
+        }
+        for clause in clauses {
+            self.hive.sql(&format!("ALTER TABLE {table} {clause} COMPACT '{kind}'"));
+        }
+        self.hive.request(json!({"op": "worker"})).unwrap();
+        let entries = self.hive.sql("SHOW COMPACTIONS");
+        let has = |entry: &Value, text: &str| entry.as_array().unwrap().contains(&json!(text));
+        !entries.iter().any(|entry| has(entry, &self.database) && has(entry, "failed"))
+    }
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.split_terminator('\n').map(|line| serde_json::from_str(line).unwrap()).collect()
+}

@@ -1,0 +1,88 @@
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.sql.Connection;
+import java.sql.DriverManager;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.hadoop.hive.conf.HiveConf;
+import org.apache.hadoop.hive.metastore.HMSHandler;
+import org.apache.hadoop.hive.metastore.HMSHandlerProxyFactory;
+import org.apache.hadoop.hive.metastore.IHMSHandler;
+import org.apache.hadoop.hive.metastore.ObjectStore;
+import org.apache.hadoop.hive.metastore.model.MPartitionColumnStatistics;
+import org.apache.hadoop.hive.metastore.model.MTableColumnStatistics;
+import org.apache.hadoop.hive.metastore.security.TUGIContainingTransport;
+import org.apache.hadoop.hive.ql.Driver;
+import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
+import org.apache.hadoop.hive.ql.txn.compactor.CompactorThread;
+import org.apache.hadoop.hive.ql.txn.compactor.Worker;
+import org.apache.thrift.transport.TTransportFactory;
+
+/** What the judge does differently on Hive 4.1. */
+final class Generation {
+  private Generation() {}
+
+  static void configure(HiveConf conf) {
+    conf.set("hive.execution.engine", "mr");
+    // HiveServer2 tells the Metastore what it can do, and gets no ACID table otherwise.
+    conf.set(
+        HiveConf.ConfVars.METASTORE_CLIENT_CAPABILITIES.varname,
+        "EXTREAD,EXTWRITE,HIVEBUCKET2,HIVEFULLACIDREAD,HIVEFULLACIDWRITE,HIVEMANAGEDINSERTREAD,"
+            + "HIVEMANAGEDINSERTWRITE,HIVEMANAGESTATS,HIVECACHEINVALIDATE,HIVESQL");
+  }
+
+  static void createSchema(HiveConf conf) throws Exception {
+    String script = Files.readString(Path.of(System.getProperty("judge.home"), "lib", "schema.sql"));
+    try (Connection database = DriverManager.getConnection(conf.get("javax.jdo.option.ConnectionURL"))) {
+      for (String statement : script.replaceAll("(?m)--.*$", "").split(";")) {
+        // The script is Hive 4.0's. The tables of column statistics have changed since, and Hive creates them itself.
+        if (!statement.isBlank() && !statement.contains("_COL_STATS")) {
+          database.createStatement().execute(statement);
+        }
+      }
+    }
+    // Tables appear when their class is first used, but the compactor queries these two with plain SQL.
+    ObjectStore store = new ObjectStore();
+    store.setConf(conf);
+    store.getPersistenceManager().getExtent(MTableColumnStatistics.class);
+    store.getPersistenceManager().getExtent(MPartitionColumnStatistics.class);
+  }
+
+  static IHMSHandler metastoreHandler(HiveConf conf) throws Exception {
+    return HMSHandlerProxyFactory.getProxy(conf, new HMSHandler("judge", conf), false);
+  }
+
+  static TTransportFactory transportFactory() {
+    return new TUGIContainingTransport.Factory();
+  }
+
+  static Driver driver(HiveConf conf) {
+    return new Driver(conf);
+  }
+
+  static void run(Driver driver, String sql) throws Exception {
+    driver.run(sql);
+  }
+
+  static void runWorker(HiveConf conf) throws Exception {
+    runOnce(new Worker(), conf);
+  }
+
+  static void runCleaner(HiveConf conf) throws Exception {
+    // The cleaner takes any transaction of the last second as one that may be open.
+    Thread.sleep(1100);
+    runOnce(new Cleaner(), conf);
+  }
+
+  static Stream stream(HiveConf conf, String database, String table, List<String> columns) {
+    throw new UnsupportedOperationException("this judge has no streaming client");
+  }
+
+  /** A thread that starts out stopped makes exactly one pass. */
+  private static void runOnce(CompactorThread thread, HiveConf conf) throws Exception {
+    thread.setConf(new HiveConf(conf));
+    thread.init(new AtomicBoolean(true));
+    thread.start();
+    thread.join();
+  }
+}

@@ -1,0 +1,77 @@
+//! Tables of other projects, which are not part of this one, and faults that their users met.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, files};
+
+fn shared() -> PathBuf {
+    std::env::var_os("HIVE_ACID_SHARED").unwrap().into()
+}
+
+fn with_case(name: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.copy(&shared().join("cases").join(name).join("table"), "t");
+    sandbox
+}
+
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn every_case_gives_its_rows() {
+    let output = Command::new("python3")
+        .arg(shared().join("check-cases"))
+        .arg(env!("CARGO_BIN_EXE_hive-acid"))
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+/// trino 31302, and trino 5569 for the empty directory.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn deletes_apply_whatever_their_attempt() {
+    let sandbox = with_case("trino-nation-deletes");
+    for (attempt, file) in files(&sandbox.path("t")).iter().filter(|file| file.starts_with("delete")).enumerate() {
+        fs::rename(sandbox.path(&format!("t/{file}")), sandbox.path(&format!("t/{file}_{attempt}"))).unwrap();
+    }
+    sandbox.write("t/delete_delta_0000004_0000004_0000/bucket_00000_0", "an attempt that was killed");
+    fs::create_dir(sandbox.path("t/delta_0000005_0000005_0000")).unwrap();
+    assert_eq!(sandbox.scan(&["./t", "--snapshot", "all", "--columns", "n_nationkey"]).len(), 23_000);
+}
+
+/// impala d7068ac.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn a_filter_does_not_shift_the_ids_of_original_rows() {
+    let rows = with_case("impala-original-alltypes").scan(&[
+        "./t",
+        "--snapshot",
+        "all",
+        "--where",
+        "id = 991",
+        "--columns",
+        "id",
+        "--row-ids",
+    ]);
+    assert_eq!(rows, [json!({"id": 991, "row__id": {"writeid": 0, "bucketid": 536870912, "rowid": 6531}})]);
+}
+
+/// hive 1618 and 1738.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn cleaning_does_not_bring_out_the_aborted_rows_of_a_stream() {
+    let (sandbox, flags) = (with_case("impala-streaming-first-aborted"), ["./t", "--snapshot", "2::1"]);
+    let before = sandbox.scan(&flags);
+    sandbox.ok(&[&["register", "t"], &flags[..]].concat());
+    sandbox.ok(&["clean", "t"]);
+    assert!(!before.is_empty());
+    assert_eq!(sandbox.scan(&["t"]), before);
+}

@@ -1,0 +1,102 @@
+//! Tables that Hive wrote, against Hive's own answers.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, json_lines, repository, sorted};
+
+pub struct Fixture {
+    pub table: PathBuf,
+    flags: String,
+    pub answer: Vec<Value>,
+}
+
+impl Fixture {
+    pub fn named(name: &str) -> Self {
+        let folder = repository().join("fixtures").join(name);
+        let read = |file| fs::read_to_string(folder.join(file)).unwrap();
+        Self {
+            table: folder.join("table"),
+            flags: read("flags.txt"),
+            answer: sorted(json_lines(&read("answer.jsonl"))),
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = (String, Self)> {
+        let folders = fs::read_dir(repository().join("fixtures"))
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|entry| entry.path().is_dir());
+        folders.map(|entry| entry.file_name().into_string().unwrap()).map(|name| (name.clone(), Self::named(&name)))
+    }
+
+    /// `arguments`, then the flags that describe the table.
+    pub fn described<'a>(&'a self, arguments: &[&'a str]) -> Vec<&'a str> {
+        arguments.iter().copied().chain(self.flags.lines()).collect()
+    }
+}
+
+#[test]
+fn each_gives_hives_rows_and_ids() {
+    let (sandbox, mut checked) = (Sandbox::new(), 0);
+    for (name, fixture) in Fixture::all() {
+        let directory = fixture.table.to_str().unwrap();
+        assert_eq!(sandbox.scan(&fixture.described(&[directory, "--row-ids"])), fixture.answer, "{name}");
+
+        let mut listing = json_lines(&sandbox.ok(&fixture.described(&["inspect", directory, "--format", "jsonl"])));
+        listing.iter_mut().for_each(|row| drop(row.as_object_mut().unwrap().remove("bytes")));
+        let listing: String = listing.iter().map(|row| format!("{row}\n")).collect();
+        insta::assert_snapshot!(name, listing + &sandbox.ok(&fixture.described(&["scan", directory])));
+        checked += 1;
+    }
+    assert!(checked >= 4);
+}
+
+#[test]
+fn columns_come_from_the_files() {
+    let fixture = Fixture::named("hive-3.1-partitioned");
+    let flags = fixture.described(&[fixture.table.to_str().unwrap(), "--row-ids"]);
+    assert_eq!(Sandbox::new().scan(&flags[..4]), fixture.answer);
+}
+
+#[test]
+fn scan_picks_columns_and_rows() {
+    let fixture = Fixture::named("hive-3.1-partitioned");
+    let scan = |flags: &[&str]| {
+        Sandbox::new()
+            .ok(&[&fixture.described(&["scan", fixture.table.to_str().unwrap(), "--format", "csv"]), flags].concat())
+    };
+
+    assert_eq!(scan(&["--columns", "NAME,id", "--where", "day > '2024-03-01' AND id > 3"]), "name,id\n\"\",4\n");
+    assert_eq!(scan(&["--columns", "name", "--where", "name IS NULL"]), "name\n\\N\n");
+    assert_eq!(scan(&["--columns", "id", "--where", "row__id.writeid = 2"]), "id\n1\n");
+    assert_eq!(scan(&["--where", "1 = 0"]), "id,name,day\n");
+    assert_eq!(scan(&["--limit", "2"]).lines().count(), 3);
+}
+
+#[test]
+fn every_format_holds_every_type() {
+    let (sandbox, fixture) = (Sandbox::new(), Fixture::named("hive-3.1-all-types"));
+    for file in ["t.csv", "t.arrow", "t.parquet", "plain/000000_0"] {
+        sandbox.write(file, "replaced");
+        let format: &[&str] = if file.contains('.') { &[] } else { &["--format", "orc"] };
+        sandbox.ok(&[&fixture.described(&["scan", fixture.table.to_str().unwrap(), "-o", file]), format].concat());
+    }
+    let mut row = fixture.answer[0].clone();
+    row.as_object_mut().unwrap().shift_remove("row__id");
+
+    insta::assert_snapshot!(fs::read_to_string(sandbox.path("t.csv")).unwrap());
+    assert_eq!(sandbox.scan(&["./plain", "--snapshot", "all"]), [row.clone()]);
+    let mut stream =
+        arrow::ipc::reader::StreamReader::try_new(fs::File::open(sandbox.path("t.arrow")).unwrap(), None).unwrap();
+    let shown =
+        arrow::util::display::array_value_to_string(stream.next().unwrap().unwrap().column_by_name("ts").unwrap(), 0);
+    assert_eq!(shown.unwrap(), "9999-12-31T23:59:59.999999");
+
+    sandbox.sql(&format!("CREATE TABLE t ({})", fixture.described(&[])[3]));
+    sandbox.ok(&["load", "t", "t.parquet"]);
+    row["ts"] = "9999-12-31 23:59:59.999999".into();
+    assert_eq!(sandbox.scan(&["t"]), [row]);
+}

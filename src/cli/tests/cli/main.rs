@@ -1,0 +1,12 @@
+//! The binary, on the embedded warehouse and on directories.
+#![allow(clippy::unwrap_used)]
+
+mod cases;
+mod errors;
+mod fixtures;
+mod load;
+mod processes;
+mod register;
+mod sandbox;
+mod sql;
+mod tour;

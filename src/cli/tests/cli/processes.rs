@@ -1,0 +1,82 @@
+//! Several processes on one embedded warehouse.
+
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crate::sandbox::{Sandbox, files};
+
+/// A load that has written a file, holds its lock, and waits for more input.
+fn stalled_load(sandbox: &Sandbox) -> Child {
+    let mut load = sandbox
+        .command(&["load", "t", "/dev/stdin", "--mode", "overwrite"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    load.stdin.as_mut().unwrap().write_all(format!("id\n{}", "7\n".repeat(10_000)).as_bytes()).unwrap();
+    for _ in 0..3000 {
+        if files(&sandbox.path("w/t")).iter().any(|file| file.starts_with('_') && file.ends_with("bucket_00000")) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    load
+}
+
+fn with_row() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (0)");
+    sandbox
+}
+
+#[test]
+fn concurrent_updates_compactions_and_cleans_lose_nothing() {
+    let sandbox = with_row();
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| sandbox.sql(&"UPDATE t SET id = id + 1;".repeat(8)));
+        }
+        scope.spawn(|| (0..8).for_each(|_| assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "1")));
+        for _ in 0..6 {
+            sandbox.ok(&["compact", "t", "--major"]);
+            sandbox.ok(&["clean", "t"]);
+        }
+    });
+    assert_eq!(sandbox.sql("SELECT * FROM t"), "24");
+}
+
+#[test]
+fn an_interrupt_aborts_and_frees_the_locks() {
+    let sandbox = with_row();
+    let (before, mut load) = (files(&sandbox.path("w/t")), stalled_load(&sandbox));
+    let blocked = sandbox.run(&["scan", "t", "--lock-timeout", "100ms"]);
+    assert!(blocked.status == 3 && blocked.stderr.contains(&format!("pid {}", load.id())), "{blocked:?}");
+
+    let _still_open = load.stdin.take();
+    assert!(Command::new("kill").args(["-INT", &load.id().to_string()]).status().unwrap().success());
+
+    assert_eq!(load.wait().unwrap().code(), Some(1));
+    assert_eq!(files(&sandbox.path("w/t")), before);
+    assert_eq!(sandbox.sql("SELECT * FROM t"), "0");
+}
+
+#[test]
+fn a_killed_writer_blocks_no_one_and_is_cleaned_after() {
+    let sandbox = with_row();
+    let (before, mut load) = (files(&sandbox.path("w/t")), stalled_load(&sandbox));
+    load.kill().and_then(|()| load.wait()).unwrap();
+
+    assert_eq!(sandbox.ok(&["scan", "t", "--format", "csv", "--lock-timeout", "1s"]), "id\n0\n");
+    assert!(sandbox.run(&["clean", "t"]).stderr.contains("(abandoned)"));
+    assert_eq!(files(&sandbox.path("w/t")), before);
+}
+
+#[test]
+fn a_reader_that_leaves_is_no_error() {
+    let sandbox = with_row();
+    let mut scan = sandbox.command(&["scan", "t"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(scan.stdout.take());
+    let output = scan.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}

@@ -1,0 +1,70 @@
+use serde_json::{Value, json};
+
+use crate::fixtures::Fixture;
+use crate::sandbox::{Sandbox, files};
+
+fn register(name: &str, flags: &[&str]) -> (Sandbox, Fixture) {
+    let (sandbox, fixture) = (Sandbox::new(), Fixture::named(name));
+    sandbox.copy(&fixture.table, "rescued");
+    sandbox.ok(&[&fixture.described(&["register", "t", "rescued"]), flags].concat());
+    (sandbox, fixture)
+}
+
+#[test]
+fn a_registered_table_gives_hives_answer_and_keeps_its_files() {
+    for (name, _) in Fixture::all() {
+        let (sandbox, fixture) = register(&name, &[]);
+        assert_eq!(sandbox.scan(&["t", "--row-ids"]), fixture.answer, "{name}");
+        assert_eq!(sandbox.sql("SELECT count(*) FROM t; DROP TABLE t"), fixture.answer.len().to_string());
+        assert_eq!(files(&sandbox.path("rescued")), files(&fixture.table));
+    }
+}
+
+#[test]
+fn new_writes_go_above_the_old_ones_and_into_hives_buckets() {
+    let (sandbox, fixture) = register("hive-3.1-partitioned", &["--clustered-by", "id", "--buckets", "2"]);
+    sandbox.sql("INSERT INTO t SELECT id, 'copy', '2030-01-01' FROM t");
+    sandbox.ok(&["compact", "t", "--major"]);
+    sandbox.ok(&["clean", "t"]);
+
+    let (copies, old): (Vec<Value>, Vec<Value>) =
+        sandbox.scan(&["t", "--row-ids"]).into_iter().partition(|row| row["name"] == "copy");
+    assert_eq!(old, fixture.answer);
+    let place = |row: &Value| (row["id"].clone(), row["row__id"]["bucketid"].clone());
+    assert_eq!(copies.iter().map(place).collect::<Vec<_>>(), old.iter().map(place).collect::<Vec<_>>());
+    assert_eq!(copies[0]["row__id"]["writeid"], 5);
+}
+
+#[test]
+fn writes_above_the_snapshot_become_aborted() {
+    let (sandbox, fixture) = (Sandbox::new(), Fixture::named("hive-3.1-partitioned"));
+    sandbox.copy(&fixture.table, "rescued");
+    assert!(sandbox.run(&["register", "t", "rescued", "--snapshot", "1"]).stderr.starts_with("warning: 3 write ids"));
+
+    sandbox.ok(&["clean", "t"]);
+    assert_eq!(
+        sandbox.scan(&["t", "--where", "id < 3", "--columns", "name"]),
+        [json!({"name": "a"}), json!({"name": "b"})]
+    );
+    assert!(files(&sandbox.path("rescued")).iter().all(|file| file.contains("/delta_0000001_")));
+}
+
+#[test]
+fn what_would_give_wrong_rows_is_refused() {
+    let (sandbox, fixture) = register("hive-2.3-updates", &[]);
+    assert!(sandbox.error(&["sql", "DELETE FROM t"]).contains("ACID v1"));
+    assert!(
+        sandbox
+            .error(&fixture.described(&["register", "twice", "rescued/../rescued"]))
+            .contains("default.t has its files here")
+    );
+
+    sandbox.copy(&Fixture::named("hive-3.1-partitioned").table, "bucketed");
+    assert!(
+        sandbox
+            .error(&["register", "u", "bucketed", "--snapshot", "all", "--clustered-by", "id", "--buckets", "64"])
+            .contains("buckets")
+    );
+    sandbox.copy(&Fixture::named("hive-4.1-compacted").table, "compacted");
+    assert!(sandbox.error(&["register", "u", "compacted", "--snapshot", "1"]).contains("newer than the snapshot"));
+}

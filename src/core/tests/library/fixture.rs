@@ -1,0 +1,126 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use hive_acid::{
+    Column, CompactOptions, Operation, Scan, Settings, Table, TableDefinition, TableName, Transaction, Warehouse,
+};
+
+/// A warehouse with one table, `t`, whose first column is `id bigint`.
+pub struct Fixture {
+    folder: tempfile::TempDir,
+    pub warehouse: Warehouse,
+    pub table: Table,
+    pub name: TableName,
+}
+
+pub fn definition(columns: &str) -> TableDefinition {
+    TableDefinition::new("t".parse().unwrap(), Column::parse_list(columns).unwrap())
+}
+
+pub fn longs(values: impl IntoIterator<Item = i64>) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(values))
+}
+
+pub fn rows(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
+    RecordBatch::try_from_iter([("id", longs(ids))]).unwrap()
+}
+
+pub async fn batches(scan: Scan) -> Vec<RecordBatch> {
+    scan.stream().try_collect().await.unwrap()
+}
+
+pub fn ids_in(batches: &[RecordBatch]) -> Vec<i64> {
+    let mut ids: Vec<i64> =
+        batches.iter().flat_map(|rows| rows.column(0).as_primitive::<Int64Type>().values().to_vec()).collect();
+    ids.sort();
+    ids
+}
+
+pub async fn ids(scan: Scan) -> Vec<i64> {
+    ids_in(&batches(scan).await)
+}
+
+impl Fixture {
+    pub async fn new(definition: TableDefinition) -> Self {
+        let (folder, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        (settings.lock_timeout, settings.write_memory) = (Duration::from_millis(500), 1 << 20);
+        let warehouse = Warehouse::embedded(&folder, settings).await.unwrap();
+        let table = warehouse.create_table(definition).await.unwrap();
+        Self { folder, warehouse, name: table.name().clone(), table }
+    }
+
+    pub async fn with_ids(ids: impl IntoIterator<Item = i64>) -> Self {
+        let fixture = Self::new(definition("id bigint")).await;
+        fixture.insert(&rows(ids)).await;
+        fixture
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("t")
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = std::fs::read_dir(self.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub async fn begin(&self, operation: Operation) -> Transaction {
+        self.warehouse.transaction().read(&self.name).write(&self.name, operation).begin().await.unwrap()
+    }
+
+    pub async fn insert_in(&self, transaction: &mut Transaction, rows: &RecordBatch) {
+        let mut statement = transaction.statement(&self.name).await.unwrap();
+        statement.insert(rows).await.unwrap();
+        statement.finish().await.unwrap();
+    }
+
+    pub async fn delete_in(&self, transaction: &mut Transaction, doomed: impl Fn(i64) -> bool) {
+        let found = batches(transaction.snapshot(&self.name).unwrap().scan().columns(["id"]).row_ids(true)).await;
+        let mut statement = transaction.statement(&self.name).await.unwrap();
+        // Backwards and twice, since a writer must sort them and drop the repeats.
+        for rows in found.iter().rev().chain(&found) {
+            let chosen = arrow::array::BooleanArray::from_unary(rows.column(0).as_primitive::<Int64Type>(), &doomed);
+            statement.delete(&arrow::compute::filter_record_batch(rows, &chosen).unwrap()).await.unwrap();
+        }
+        statement.finish().await.unwrap();
+    }
+
+    pub async fn insert(&self, rows: &RecordBatch) {
+        let mut transaction = self.begin(Operation::Insert).await;
+        self.insert_in(&mut transaction, rows).await;
+        transaction.commit().await.unwrap();
+    }
+
+    pub async fn delete(&self, doomed: impl Fn(i64) -> bool) {
+        let mut transaction = self.begin(Operation::Update).await;
+        self.delete_in(&mut transaction, doomed).await;
+        transaction.commit().await.unwrap();
+    }
+
+    pub async fn scan(&self) -> Scan {
+        self.table.snapshot().await.unwrap().scan()
+    }
+
+    pub async fn ids(&self) -> Vec<i64> {
+        ids(self.scan().await).await
+    }
+
+    /// The names of the new bases.
+    pub async fn compact(&self) -> Vec<String> {
+        self.table
+            .compact_major(&CompactOptions::default())
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|done| done.output)
+            .collect()
+    }
+}

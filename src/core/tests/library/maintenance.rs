@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use hive_acid::{CleanOptions, ErrorKind, Operation, Reason};
+use hive_acid_orc::{Compression, FileTail, TailStep};
+
+use crate::fixture::{Fixture, batches, definition, ids, rows};
+
+async fn clean(fixture: &Fixture) -> hive_acid::Result<Vec<Reason>> {
+    Ok(fixture.table.clean(&CleanOptions::default()).await?.into_iter().map(|removal| removal.reason).collect())
+}
+
+#[tokio::test]
+async fn compaction_keeps_rows_ids_and_the_tables_codec() {
+    let mut table = definition("id bigint");
+    table.properties.extend(
+        [("orc.compress", "SNAPPY"), ("orc.stripe.size", "20000")].map(|(key, value)| (key.into(), value.into())),
+    );
+    let fixture = Fixture::new(table).await;
+    fixture.insert(&rows((0..30_000).map(|n| n * 7919 % 30_000))).await;
+    fixture.insert(&rows(30_000..30_010)).await;
+    fixture.delete(|id| id % 3 == 0).await;
+    let everything = async || {
+        let found = batches(fixture.scan().await.row_ids(true).ordered(true)).await;
+        arrow::compute::concat_batches(found[0].schema_ref(), &found).unwrap()
+    };
+    let before = everything().await;
+
+    assert_eq!(fixture.compact().await, ["base_0000003"]);
+    // The handle is from before (impala 494588b).
+    assert_eq!(clean(&fixture).await.unwrap(), [Reason::Obsolete; 3]);
+
+    assert_eq!((everything().await, fixture.names()), (before, vec!["base_0000003".to_owned()]));
+    let bytes = std::fs::read(fixture.path().join("base_0000003/bucket_00000")).unwrap();
+    let TailStep::Done(tail) = FileTail::parse(bytes.len() as u64, &bytes).unwrap() else { unreachable!() };
+    let index = str::from_utf8(tail.user_metadata("hive.acid.key.index").unwrap()).unwrap();
+    assert!(
+        tail.stripes().len() > 1
+            && index.matches(';').count() == tail.stripes().len()
+            && index.ends_with(";2,536870912,8;"),
+        "{index}"
+    );
+    assert_eq!(
+        (tail.compression(), tail.user_metadata("hive.acid.stats").unwrap()),
+        (Compression::Snappy, &b"20006,0,0"[..])
+    );
+}
+
+#[tokio::test]
+async fn compaction_stops_below_an_open_write() {
+    let fixture = Fixture::with_ids([1]).await;
+    let mut open = fixture.begin(Operation::Update).await;
+    fixture.insert(&rows([3])).await;
+
+    assert_eq!(fixture.compact().await, ["base_0000001"]);
+    fixture.delete_in(&mut open, |id| id == 1).await;
+    fixture.insert_in(&mut open, &rows([2])).await;
+    open.commit().await.unwrap();
+
+    assert_eq!(fixture.ids().await, [2, 3]);
+}
+
+#[tokio::test]
+async fn cleaning_waits_for_readers_and_names_them() {
+    let fixture = Fixture::with_ids([1, 2]).await;
+    let reader = fixture.table.snapshot().await.unwrap();
+    fixture.delete(|id| id == 1).await;
+    fixture.compact().await;
+
+    let error = clean(&fixture).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Blocked && error.to_string().contains("transaction 2 of"), "{error}");
+    assert_eq!(ids(reader.scan()).await, [1, 2]);
+    drop(reader);
+    assert_eq!(clean(&fixture).await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn cleaning_takes_aborted_writes_and_leaves_open_ones_and_strangers() {
+    let fixture = Fixture::with_ids([1]).await;
+    let (mut aborted, mut open) = (fixture.begin(Operation::Insert).await, fixture.begin(Operation::Insert).await);
+    fixture.insert_in(&mut aborted, &rows([2])).await;
+    fixture.insert_in(&mut open, &rows([3])).await;
+    aborted.abort().await.unwrap();
+    let mut unfinished = open.statement(&fixture.name).await.unwrap();
+    unfinished.insert(&rows([4])).await.unwrap();
+
+    assert_eq!(clean(&fixture).await.unwrap(), [Reason::Aborted]);
+    unfinished.finish().await.unwrap();
+    open.commit().await.unwrap();
+    fixture.compact().await;
+    std::fs::write(fixture.path().join("export.csv"), "kept").unwrap();
+    clean(&fixture).await.unwrap();
+
+    assert_eq!(
+        (fixture.ids().await, fixture.names()),
+        (vec![1, 3, 4], vec!["base_0000003".to_owned(), "export.csv".to_owned()])
+    );
+}
+
+#[tokio::test]
+async fn retained_history_can_be_read_and_cleaned_history_is_an_error() {
+    let fixture = Fixture::with_ids([1, 2]).await;
+    fixture.delete(|id| id == 1).await;
+    fixture.compact().await;
+    let past = async || fixture.table.snapshot_at(&"1".parse().unwrap()).await.unwrap().scan();
+    let mut options = CleanOptions::default();
+    options.retain = Some(Duration::from_secs(3600));
+
+    assert_eq!(fixture.table.clean(&options).await.unwrap(), []);
+    assert_eq!(ids(past().await).await, [1, 2]);
+    clean(&fixture).await.unwrap();
+    assert!(past().await.plan().await.unwrap_err().to_string().contains("the history of snapshot 1 is gone"));
+}

@@ -1,0 +1,84 @@
+use futures::{StreamExt, TryStreamExt};
+use hive_acid::{Comparison, Predicate, Scalar, Split, Storage};
+
+use crate::fixture::{Fixture, definition, ids, ids_in, rows};
+
+async fn with_stripes(columns: &str) -> Fixture {
+    let mut table = definition(columns);
+    table.properties.extend(
+        [("orc.stripe.size", "1"), ("orc.row.index.stride", "1000")].map(|(key, value)| (key.into(), value.into())),
+    );
+    Fixture::new(table).await
+}
+
+#[tokio::test]
+async fn splits_are_data_and_give_each_row_once() {
+    let fixture = with_stripes("id bigint").await;
+    fixture.insert(&rows(0..10_000)).await;
+    fixture.delete(|id| id % 2 == 1).await;
+    let scan = fixture.scan().await.split_bytes(700);
+
+    let mut found = Vec::new();
+    for split in scan.plan().await.unwrap() {
+        let sent: Split = serde_json::from_str(&serde_json::to_string(&split).unwrap()).unwrap();
+        found.push(sent.read(&Storage::default()).try_collect::<Vec<_>>().await.unwrap());
+    }
+
+    assert!(found.iter().filter(|batches| !batches.is_empty()).count() > 2);
+    assert_eq!(ids_in(&found.concat()), Vec::from_iter((0..10_000).step_by(2)));
+}
+
+/// hive 1081 and 1894.
+#[tokio::test]
+async fn each_delete_file_is_opened_once_however_many_splits_there_are() {
+    let fixture =
+        with_stripes(&(0..199).fold("id bigint".to_owned(), |columns, n| format!("{columns}, c{n} int"))).await;
+    fixture.insert(&rows(0..8000)).await;
+    let mut transaction = fixture.begin(hive_acid::Operation::Update).await;
+    let found = crate::fixture::batches(
+        transaction.snapshot(&fixture.name).unwrap().scan().columns(["id"]).row_ids(true).ordered(true),
+    )
+    .await;
+    for row in 0..500 {
+        let mut statement = transaction.statement(&fixture.name).await.unwrap();
+        statement.delete(&found[0].slice(row, 1)).await.unwrap();
+        statement.finish().await.unwrap();
+    }
+    transaction.commit().await.unwrap();
+    let scan = fixture.scan().await.columns(["id"]).split_bytes(4096);
+    let (storage, splits) = (fixture.warehouse.storage(), scan.plan().await.unwrap().len() as u64);
+
+    let before = storage.files_opened();
+    assert_eq!(ids(scan).await, Vec::from_iter(500..8000));
+
+    assert!(splits >= 8 && (500..=500 + splits).contains(&(storage.files_opened() - before)), "{splits} {storage:?}");
+}
+
+/// orc 1296.
+#[tokio::test]
+async fn a_filter_works_beside_a_long_delete_file() {
+    let fixture = Fixture::with_ids(0..100_000).await;
+    fixture.delete(|id| id % 2 == 0).await;
+    let found =
+        ids(fixture.scan().await.prune(Predicate::Compare("id".into(), Comparison::Greater, Scalar::Integer(95_000))))
+            .await;
+    assert_eq!(found, Vec::from_iter((90_001..100_000).step_by(2)));
+}
+
+#[tokio::test]
+async fn a_file_that_goes_missing_is_an_error_and_the_last_item() {
+    let fixture = Fixture::with_ids([1]).await;
+    fixture.insert(&rows([2])).await;
+    std::fs::write(fixture.path().join("delta_0000001_0000001_0000/bucket_00000"), "damaged").unwrap();
+    let items: Vec<_> = fixture.scan().await.ordered(true).stream().collect().await;
+    assert!(
+        matches!(items.as_slice(), [Err(error)] if error.location().unwrap().ends_with("bucket_00000")),
+        "{items:?}"
+    );
+
+    let scan = fixture.scan().await;
+    let splits = scan.plan().await.unwrap();
+    std::fs::remove_dir_all(fixture.path()).unwrap();
+    assert!(splits[1].clone().read(&Storage::default()).try_next().await.is_err());
+    assert!(scan.plan().await.is_err());
+}

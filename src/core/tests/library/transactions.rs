@@ -1,0 +1,127 @@
+use arrow::array::RecordBatch;
+use hive_acid::{Bucketing, Column, ErrorKind, Operation, TableDefinition};
+
+use crate::fixture::{Fixture, batches, definition, ids, longs, rows};
+
+#[tokio::test]
+async fn a_transaction_spans_statements_and_tables() {
+    let fixture = Fixture::with_ids([1, 2]).await;
+    let other = fixture
+        .warehouse
+        .create_table(TableDefinition::new("u".parse().unwrap(), Column::parse_list("id bigint").unwrap()))
+        .await
+        .unwrap();
+    let builder = fixture.warehouse.transaction().read(&fixture.name).write(&fixture.name, Operation::Update);
+    let mut transaction = builder.write(other.name(), Operation::Insert).begin().await.unwrap();
+
+    fixture.insert_in(&mut transaction, &rows([3])).await;
+    fixture.insert_in(&mut transaction, &rows([4])).await;
+    fixture.delete_in(&mut transaction, |id| id % 2 == 1).await;
+    let mut statement = transaction.statement(other.name()).await.unwrap();
+    statement.insert(&rows([9])).await.unwrap();
+    statement.finish().await.unwrap();
+    transaction.statement(other.name()).await.unwrap().insert(&rows([0])).await.unwrap();
+
+    assert_eq!(ids(transaction.snapshot(&fixture.name).unwrap().scan()).await, [2, 4]);
+    let before = other.snapshot().await.unwrap();
+    assert_eq!(fixture.ids().await, [1, 2]);
+    transaction.commit().await.unwrap();
+    assert_eq!(fixture.ids().await, [2, 4]);
+    assert_eq!((ids(before.scan()).await, ids(other.snapshot().await.unwrap().scan()).await), (vec![], vec![9]));
+}
+
+#[tokio::test]
+async fn dropping_aborts_even_while_a_snapshot_lives() {
+    let fixture = Fixture::with_ids([1]).await;
+    let mut transaction = fixture.begin(Operation::Update).await;
+    fixture.delete_in(&mut transaction, |_| true).await;
+    let snapshot = transaction.snapshot(&fixture.name).unwrap();
+    drop(transaction);
+
+    fixture.begin(Operation::Update).await.commit().await.unwrap();
+    assert_eq!(fixture.ids().await, [1]);
+    assert!(snapshot.scan().plan().await.is_err());
+}
+
+#[tokio::test]
+async fn a_second_updater_waits_and_is_told_for_whom() {
+    let fixture = Fixture::with_ids([1]).await;
+    let _first = fixture.begin(Operation::Update).await;
+
+    let error = fixture.warehouse.transaction().write(&fixture.name, Operation::Update).begin().await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Blocked);
+    assert!(error.to_string().contains(&format!("pid {}", std::process::id())), "{error}");
+    fixture.insert(&rows([2])).await;
+}
+
+#[tokio::test]
+async fn an_overwrite_has_no_visible_base_before_its_commit() {
+    let fixture = Fixture::with_ids([1]).await;
+    let mut aborted = fixture.begin(Operation::Overwrite).await;
+    fixture.insert_in(&mut aborted, &rows([2])).await;
+    assert!(!fixture.names().iter().any(|name| name.starts_with("base")));
+    aborted.abort().await.unwrap();
+    assert_eq!(fixture.names(), ["delta_0000001_0000001_0000"]);
+
+    let mut empty = fixture.begin(Operation::Overwrite).await;
+    fixture.insert_in(&mut empty, &rows([])).await;
+    empty.commit().await.unwrap();
+    assert_eq!((fixture.ids().await, fixture.names()[0].as_str()), (vec![], "base_0000003"));
+}
+
+#[tokio::test]
+async fn a_write_that_a_later_base_would_hide_is_a_conflict() {
+    let fixture = Fixture::with_ids([1]).await;
+    let mut transaction = fixture.begin(Operation::Insert).await;
+    std::fs::create_dir(fixture.path().join("base_0000003")).unwrap();
+    let mut statement = transaction.statement(&fixture.name).await.unwrap();
+    statement.insert(&rows([2])).await.unwrap();
+
+    assert_eq!(statement.finish().await.unwrap_err().kind(), ErrorKind::Conflict);
+    assert!(transaction.commit().await.is_err());
+}
+
+#[tokio::test]
+async fn a_commit_that_no_one_waits_for_has_an_unknown_outcome() {
+    let fixture = Fixture::with_ids([1]).await;
+    let transaction = fixture.begin(Operation::Insert).await;
+    // Holding the file keeps the answer from coming at once.
+    let database = rusqlite::Connection::open(fixture.path().with_file_name(".hive-acid/metastore.db")).unwrap();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(futures::FutureExt::now_or_never(transaction.commit()).is_none());
+    drop(database);
+
+    assert_eq!(fixture.warehouse.flush().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test]
+async fn more_files_than_memory_holds_get_one_file_each() {
+    let mut table = definition("id bigint");
+    table.partition_columns = Column::parse_list("p bigint").unwrap();
+    table.bucketing = Some(Bucketing { columns: vec!["id".into()], count: 2 });
+    let fixture = Fixture::new(table).await;
+    let mut transaction = fixture.begin(Operation::Insert).await;
+    let mut statement = transaction.statement(&fixture.name).await.unwrap();
+    for start in (0..100_000).step_by(5000) {
+        let ids = start..start + 5000;
+        statement
+            .insert(
+                &RecordBatch::try_from_iter([("id", longs(ids.clone())), ("p", longs(ids.map(|id| id % 50)))]).unwrap(),
+            )
+            .await
+            .unwrap();
+    }
+    assert_eq!(statement.finish().await.unwrap().inserted, 100_000);
+    transaction.commit().await.unwrap();
+
+    assert_eq!(fixture.ids().await, Vec::from_iter(0..100_000));
+    for rows in batches(fixture.scan().await).await {
+        assert_eq!(
+            &arrow::compute::kernels::numeric::rem(rows.column(0), &arrow::array::Int64Array::new_scalar(50)).unwrap(),
+            rows.column(1)
+        );
+    }
+    let directories = fixture.table.snapshot().await.unwrap().inspect().await.unwrap();
+    assert_eq!(directories.iter().map(|directory| directory.files).collect::<Vec<_>>(), [2; 50]);
+}
