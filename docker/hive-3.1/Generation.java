@@ -12,6 +12,7 @@ import org.apache.hadoop.hive.metastore.security.TUGIContainingTransport;
 import org.apache.hadoop.hive.metastore.txn.TxnDbUtil;
 import org.apache.hadoop.hive.ql.Driver;
 import org.apache.hadoop.hive.ql.processors.CommandProcessorResponse;
+import org.apache.hadoop.hive.ql.session.SessionState;
 import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
 import org.apache.hadoop.hive.ql.txn.compactor.Worker;
 import org.apache.hive.streaming.HiveStreamingConnection;
@@ -57,7 +58,16 @@ final class Generation {
   }
 
   static void runWorker(HiveConf conf) throws Exception {
-    runOnce(new Worker(), conf);
+    Worker worker =
+        new Worker() {
+          @Override
+          public void run() {
+            // The queries that compact an insert-only table need a session, which this release forgets to start.
+            SessionState.start(new HiveConf(conf));
+            super.run();
+          }
+        };
+    runOnce(worker, conf);
   }
 
   static void runCleaner(HiveConf conf) throws Exception {

@@ -17,6 +17,7 @@
   <property><name>hive.mapred.mode</name><value>nonstrict</value></property>
   <property><name>hive.strict.checks.cartesian.product</name><value>false</value></property>
   <property><name>hive.strict.checks.bucketing</name><value>false</value></property>
+  <property><name>hive.txn.timeout</name><value>12s</value></property>
   <property><name>hive.lock.sleep.between.retries</name><value>1s</value></property>
 
   <!-- On in clusters, and able to expose a wrong index or stale statistics. -->

@@ -44,8 +44,8 @@ fn remake(workspace: &mut Workspace, folder: &Path) {
     assert_eq!(values(&answer.concat()), values(&fs::read_to_string(folder.join("answer.jsonl")).unwrap()));
 }
 
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir(to).unwrap();
+pub fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
     for path in
         sorted_entries(from).into_iter().filter(|path| !path.file_name().unwrap().to_str().unwrap().starts_with('.'))
     {

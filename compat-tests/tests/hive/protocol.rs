@@ -1,9 +1,11 @@
 //! Scenarios that hold a transaction or a snapshot open while Hive works.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use futures::TryStreamExt;
+use hive_acid::conformance::Subject;
 use hive_acid::{ErrorKind, Operation, Predicate, Scalar, Scan, Transaction};
 use serde_json::{Value, json};
 
@@ -28,7 +30,12 @@ pub fn scenarios() -> Vec<Scenario> {
             open_write,
         ),
         scenario("aborted-write", "Write: Hive never sees an aborted write of ours", WRITES, aborted_write),
-        scenario("aborted-by-hive", "Write: a transaction that Hive aborts cannot commit", WRITES, aborted_by_hive),
+        scenario(
+            "aborted-by-hive",
+            "Write: a transaction that Hive aborts stays unseen, is cleaned, and cannot commit",
+            WRITES,
+            aborted_by_hive,
+        ),
         scenario(
             "overwrite-while-open",
             "Read: an overwrite above a write that is still open",
@@ -37,6 +44,7 @@ pub fn scenarios() -> Vec<Scenario> {
         ),
         scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot),
         scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot),
+        scenario("heartbeats", "Read: a long read heartbeats, and fails when a heartbeat does", "", heartbeats),
         scenario("bloom-filters", "Read: Hive's bloom filters prune row groups", "", bloom_filters),
         scenario(
             "vectorized-judge",
@@ -139,28 +147,28 @@ fn aborted_write(workspace: &mut Workspace) {
     drop(begin_insert(workspace, Operation::Insert, &rows(4, 2)));
     workspace.runtime.block_on(workspace.warehouse.flush()).unwrap();
 
-    assert_eq!((directories(workspace, "p=1"), directories(workspace, "p=2")), (3, 1));
+    assert_eq!((directories(workspace, "p=1"), directories(workspace, "p=2")), (2, 0));
     assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "ABORTED"]).len(), 1);
-    assert_eq!(ids(workspace), json!([1, 2]));
-    workspace.hive_compacts("t", "major");
-    workspace.hive.request(json!({"op": "cleaner"})).unwrap();
-    assert_eq!(directories(workspace, "p=1"), 1);
-    assert_eq!(ids(workspace), json!([1, 2]));
+    assert_eq!((ids(workspace), our_locks(workspace)), (json!([1, 2]), vec![]));
 }
 
+/// As when our process dies: the files stay, and only Hive's record of the write keeps them unseen.
 fn aborted_by_hive(workspace: &mut Workspace) {
     fill(workspace);
     let transaction = begin_insert(workspace, Operation::Insert, &rows(3, 1));
     workspace.hive.sql(&format!("ABORT TRANSACTIONS {}", transaction.id().unwrap()));
 
+    assert_eq!((directories(workspace, "p=1"), ids(workspace)), (3, json!([1, 2])));
+    workspace.hive_compacts("t", "major");
+    workspace.hive.request(json!({"op": "cleaner"})).unwrap();
+    assert_eq!((directories(workspace, "p=1"), ids(workspace)), (1, json!([1, 2])));
     assert_eq!(workspace.runtime.block_on(transaction.commit()).unwrap_err().kind(), ErrorKind::Conflict);
-    assert_eq!(ids(workspace), json!([1, 2]));
 }
 
 /// Hive locks only the partition that it overwrites, but our lock is on the table. So the lower write is another engine's.
 fn overwrite_while_open(workspace: &mut Workspace) {
     fill(workspace);
-    let mut other = hive_acid::conformance::Subject::on_hive(&workspace.judge.metastore(), "lower_write");
+    let mut other = Subject::on_hive(&workspace.judge.metastore(), "lower_write");
     let finish = other.open_write(&workspace.name("t"), "p=2");
     workspace.hive.sql("INSERT OVERWRITE TABLE t PARTITION (p = 1) VALUES (7)");
 
@@ -194,17 +202,47 @@ fn held_snapshot(workspace: &mut Workspace) {
 fn lost_snapshot(workspace: &mut Workspace) {
     fill(workspace);
     let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
-    hive_acid::conformance::Subject::on_hive(&workspace.judge.metastore(), "timeout").end_holder(&workspace.name("t"));
+    Subject::on_hive(&workspace.judge.metastore(), "timeout").end_holder(&workspace.name("t"));
 
     assert_eq!(count(workspace, snapshot.scan()).unwrap_err().kind(), ErrorKind::Conflict);
 }
 
+/// The judge's transactions time out after 12 seconds, so we send a heartbeat every 3.
+fn heartbeats(workspace: &mut Workspace) {
+    fill(workspace);
+    let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
+    let mut batches = snapshot.scan().stream();
+    workspace.runtime.block_on(batches.try_next()).unwrap().unwrap();
+    // Nothing in these rows changes but the time of the last heartbeat.
+    let state = |workspace: &mut Workspace| {
+        (
+            our_locks(workspace),
+            shown(workspace, "SHOW TRANSACTIONS", &["OPEN"])
+                .first()
+                .cloned()
+                .filter(|_| workspace.generation() != Generation::Hive2),
+        )
+    };
+    let before = state(workspace);
+    std::thread::sleep(Duration::from_secs(5));
+    assert_ne!(state(workspace), before);
+
+    Subject::on_hive(&workspace.judge.metastore(), "silence").end_holder(&workspace.name("t"));
+    std::thread::sleep(Duration::from_secs(5));
+    let error = workspace.runtime.block_on(batches.try_next()).unwrap_err();
+    assert!(error.to_string().contains("the locks that protect this work are lost"), "{error}");
+}
+
 fn bloom_filters(workspace: &mut Workspace) {
-    let properties = "'transactional' = 'true', 'orc.row.index.stride' = '1000', 'orc.bloom.filter.columns' = 'id,name', 'orc.bloom.filter.fpp' = '0.001'";
-    workspace.hive.sql(&format!("CREATE TABLE t (one int, id bigint, name string) CLUSTERED BY (one) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ({properties})"));
+    // In Hive 2 deltas are never pruned, so there the file is an original one.
+    let transactional = workspace.generation() != Generation::Hive2;
+    let properties =
+        "'orc.row.index.stride' = '1000', 'orc.bloom.filter.columns' = '*', 'orc.bloom.filter.fpp' = '0.001'";
+    workspace.hive.sql(&format!("CREATE TABLE t (one int, id bigint, name string) CLUSTERED BY (one) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = '{transactional}', {properties})"));
     // The values are scattered, so that minima and maxima prune nothing.
     let scattered = "pos * 7919 % 20000 - 10000";
     workspace.hive.sql(&format!("INSERT INTO t SELECT 1, {scattered}, concat('é', {scattered}) FROM (SELECT posexplode(split(space(19999), ' '))) n"));
+    workspace.hive.sql("ALTER TABLE t SET TBLPROPERTIES ('transactional' = 'true')");
     let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
 
     let mut scanned = 0;

@@ -26,7 +26,7 @@ const PRIMITIVES: [(&str, &str); 15] = [
     ("char(5)", "concat('', # % 1000)"),
     ("binary", "unhex(md5(concat('', #)))"),
     ("date", "date_add('1600-01-01', cast(# % 300000 AS int))"),
-    ("timestamp", "concat(1900 + # % 300, '-06-1', # % 10, ' 01:02:03.', # % 1000, '00001')"),
+    ("timestamp", "concat(1900 + # % 300, '-06-1', # % 10, ' 01:02:03.1', # % 1000, '00001')"),
 ];
 
 /// `HIVE_ACID_SEEDS=FROM..TO` chooses others.

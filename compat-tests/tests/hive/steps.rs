@@ -6,6 +6,8 @@ use std::process::Command;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use hive_acid::ValidIds;
+use hive_acid::conformance::Subject;
 use hive_acid_orc::{FileTail, Form, ReadOptions, TailStep, read_bytes};
 use serde_json::{Value, json};
 
@@ -50,6 +52,7 @@ impl<'a, 'b> Player<'a, 'b> {
         let workspace = &mut *self.workspace;
         let step = step
             .replace("$acid", "STORED AS ORC TBLPROPERTIES ('transactional' = 'true')")
+            .replace("$warehouse", workspace.location("").to_str().unwrap().trim_end_matches('/'))
             .replace("$db", &workspace.database)
             .replace("$scratch", workspace.scratch().to_str().unwrap());
         let (verb, rest) = first_word(&step);
@@ -72,6 +75,7 @@ impl<'a, 'b> Player<'a, 'b> {
             "hive-zone" => drop(workspace.hive.request(json!({"op": "zone", "zone": rest})).unwrap()),
             "hive-streams" => self.stream(subject, detail),
             "numbers" => self.numbers(rest.parse().unwrap()),
+            "upgrade" => self.upgrade(subject, detail),
             "shell" => {
                 let status = Command::new("bash")
                     .args(["-euc", detail])
@@ -86,6 +90,11 @@ impl<'a, 'b> Player<'a, 'b> {
                 // Vectorized, Hive 3.1 puts rows in the buckets of the other hash version.
                 workspace.hive.sql_with(&rest.replace("$t", "h"), &merged(&self.settings, vectorized(false)));
                 self.play(&format!("ours {}", rest.replace("$t", "o")));
+            }
+            "prints" => {
+                let words = shlex::split(rest).unwrap();
+                let output = workspace.run(&words[1..]);
+                assert!(output.contains(&words[0]), "{output}");
             }
             "fails" => {
                 let words = shlex::split(rest).unwrap();
@@ -128,6 +137,16 @@ impl<'a, 'b> Player<'a, 'b> {
         self.workspace
             .hive
             .sql(&format!("CREATE EXTERNAL TABLE numbers (n int) LOCATION 'file:{}'", directory.display()));
+    }
+
+    /// Gives a table the files of a Hive 2 fixture, and write ids that go on from there, as Hive's schema upgrade does.
+    fn upgrade(&mut self, table: &str, fixture: &str) {
+        let (workspace, fixture) = (&*self.workspace, crate::repository().join("fixtures").join(fixture));
+        crate::fixtures::copy(&fixture.join("table"), &workspace.location(table));
+        let write_ids: ValidIds =
+            std::fs::read_to_string(fixture.join("flags.txt")).unwrap().lines().nth(1).unwrap().parse().unwrap();
+        let mut metastore = Subject::on_hive(&workspace.judge.metastore(), &format!("{}_{table}", workspace.database));
+        (1..=write_ids.high_watermark()).for_each(|_| metastore.open_write(&workspace.name(table), "")());
     }
 
     fn stream(&mut self, table: &str, steps: &str) {

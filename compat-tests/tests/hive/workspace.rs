@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use hive_acid::{Column, Settings, Table, TableName, Warehouse};
+use hive_acid::{AcidFormat, Column, FileFormat, Settings, Table, TableName, Warehouse};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -68,8 +68,17 @@ impl<'a> Workspace<'a> {
             ("--partitioned-by", list(&definition.partition_columns)),
         ];
         self.runtime.block_on(snapshot.close()).unwrap();
+        let format = match &definition.format {
+            _ if table.acid_format() != AcidFormat::InsertOnly => Vec::new(),
+            FileFormat::Text(parameters) => {
+                let parameters = parameters.iter().map(|(key, value)| ("--serde", format!("{key}={value}")));
+                parameters.chain([("--insert-only", "text".to_owned())]).collect()
+            }
+            other => vec![("--insert-only", format!("{other:?}").to_lowercase())],
+        };
         flags
             .into_iter()
+            .chain(format)
             .filter(|(_, value)| !value.is_empty())
             .flat_map(|(flag, value)| [flag.to_owned(), value])
             .collect()
@@ -109,7 +118,8 @@ impl<'a> Workspace<'a> {
         assert!(self.hive_tries_to_compact(table, kind), "Hive's compaction failed");
     }
 
-    /// Hive 2 reports a failure where there is nothing to compact.
+    /// Where there is nothing to compact, Hive 2 reports a failure and Hive 4 a refusal. Hive 4 also refuses until the
+    /// last compaction has been cleaned.
     pub fn hive_tries_to_compact(&mut self, table: &str, kind: &str) -> bool {
         let columns = self.table(table).definition().partition_columns.clone();
         let mut clauses = vec![String::new()];
@@ -119,13 +129,16 @@ impl<'a> Workspace<'a> {
             };
             clauses = self.hive.sql(&format!("SHOW PARTITIONS {table}")).iter().map(clause).collect();
         }
-        for clause in clauses {
-            self.hive.sql(&format!("ALTER TABLE {table} {clause} COMPACT '{kind}'"));
-        }
+        let queued = clauses.iter().all(|clause| {
+            self.hive.try_sql(&format!("ALTER TABLE {table} {clause} COMPACT '{kind}'"), &json!({})).is_ok()
+        });
         self.hive.request(json!({"op": "worker"})).unwrap();
         let entries = self.hive.sql("SHOW COMPACTIONS");
         let has = |entry: &Value, text: &str| entry.as_array().unwrap().contains(&json!(text));
-        !entries.iter().any(|entry| has(entry, &self.database) && has(entry, "failed"))
+        queued
+            && !entries
+                .iter()
+                .any(|entry| has(entry, &self.database) && (has(entry, "failed") || has(entry, "refused")))
     }
 }
 

@@ -40,6 +40,9 @@ pub struct Global {
     /// Refuse every change
     #[arg(long, global = true)]
     pub read_only: bool,
+    /// Let filters skip buckets of Hive's tables, trusting that each row is in the bucket of its key
+    #[arg(long, global = true)]
+    pub trust_buckets: bool,
     /// How long to wait for a lock, or for the readers that hold up cleaning
     #[arg(long, global = true, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub lock_timeout: Duration,
@@ -134,6 +137,13 @@ impl FromStr for Columns {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PlainFormat {
+    Orc,
+    Parquet,
+    Text,
+}
+
 /// What files cannot say about their table.
 #[derive(Args)]
 pub struct Description {
@@ -146,6 +156,12 @@ pub struct Description {
     /// The partition columns of a DIR, such as 'day date' [default: strings, named after its directories]
     #[arg(long, value_name = "COLUMNS")]
     pub partitioned_by: Option<Columns>,
+    /// The DIR is an insert-only table, in this format
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    pub insert_only: Option<PlainFormat>,
+    /// A SerDe property of insert-only text, such as 'field.delim=,'
+    #[arg(long, value_name = "K=V", value_parser = variable, requires = "insert_only")]
+    pub serde: Vec<(String, String)>,
 }
 
 #[derive(Args)]

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use hive_acid::{Field, Location, Predicate, Result, Settings, Snapshot, TableDirectory, Warehouse, site_metastore};
+use hive_acid::{
+    Field, FileFormat, Location, Predicate, Result, Settings, Snapshot, TableDirectory, Warehouse, site_metastore,
+};
 use tokio::sync::OnceCell;
 
-use crate::args::{Description, Global, Target, misuse};
+use crate::args::{Description, Global, PlainFormat, Target, misuse};
 
 pub struct Context {
     global: Global,
@@ -43,6 +45,7 @@ impl Context {
     pub async fn warehouse(&self) -> Result<&Warehouse> {
         let mut settings = Settings::default();
         (settings.read_only, settings.lock_timeout) = (self.global.read_only, self.global.lock_timeout);
+        settings.trust_buckets = self.global.trust_buckets;
         let open = async || match self.choose()? {
             Choice::Embedded(directory) => Warehouse::embedded(directory, settings).await,
             Choice::Metastore(uris) => Warehouse::connect(&uris, settings).await,
@@ -66,8 +69,12 @@ impl Context {
     ) -> Result<Snapshot> {
         match target {
             Target::Directory(location) => directory(location, description).snapshot().await,
-            Target::Table(_) if description.schema.is_some() || description.partitioned_by.is_some() => {
-                misuse("--schema and --partitioned-by are for a directory; write ./NAME for one")
+            Target::Table(_)
+                if description.schema.is_some()
+                    || description.partitioned_by.is_some()
+                    || description.insert_only.is_some() =>
+            {
+                misuse("--schema, --partitioned-by and --insert-only are for a directory; write ./NAME for one")
             }
             Target::Table(name) => {
                 let table = self.warehouse().await?.table(&name).await?;
@@ -87,5 +94,10 @@ pub fn directory(location: Location, description: Description) -> TableDirectory
     let mut directory = TableDirectory::new(location, write_ids);
     directory.columns = description.schema.map(|columns| columns.0);
     directory.partition_columns = description.partitioned_by.map(|columns| columns.0);
+    directory.insert_only = description.insert_only.map(|format| match format {
+        PlainFormat::Orc => FileFormat::Orc,
+        PlainFormat::Parquet => FileFormat::Parquet,
+        PlainFormat::Text => FileFormat::Text(description.serde.into_iter().collect()),
+    });
     directory
 }

@@ -138,6 +138,13 @@ impl RowSet {
         self.0.entry((id.write_id, id.bucket)).or_default().insert(id.row as u64);
     }
 
+    pub fn remove_all(&mut self, other: &Self) {
+        self.0
+            .iter_mut()
+            .filter_map(|(group, rows)| Some((rows, other.0.get(group)?)))
+            .for_each(|(rows, gone)| *rows -= gone);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = RowId> + '_ {
         self.0.iter().flat_map(|(&(write_id, bucket), rows)| {
             rows.iter().map(move |row| RowId { write_id, bucket, row: row as i64 })

@@ -63,6 +63,13 @@ impl Change {
                 .map_err(|bad| bad.error.context(format_args!("column {name}")))?;
             fixed.push((field, value.clone(), stored));
         }
+        let position = |name: &String| table.partition_columns.iter().position(|column| column.name == *name);
+        if !insert.partition.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| position(name)).is_sorted() {
+            return Err(invalid(format_args!(
+                "name the dynamic partition columns in the order that {} has them",
+                table.name
+            )));
+        }
         let open: Vec<Field> = fields.into_iter().filter(|field| !fixed.iter().any(|(own, ..)| own == field)).collect();
         check_distinct(insert.columns.iter().flatten())?;
         let targets = match &insert.columns {

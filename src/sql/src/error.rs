@@ -25,12 +25,16 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
     {
         return own.clone();
     }
-    let kind = match root {
-        DataFusionError::NotImplemented(_) => ErrorKind::Unsupported,
-        DataFusionError::IoError(_) | DataFusionError::ResourcesExhausted(_) => ErrorKind::Failed,
-        _ => ErrorKind::Invalid,
-    };
-    Error::new(kind, root.message().lines().next().unwrap_or_default())
+    let message = root.message().split_whitespace().collect::<Vec<_>>().join(" ");
+    match root {
+        DataFusionError::NotImplemented(_) if !message.contains("support") => unsupported(message),
+        DataFusionError::NotImplemented(_) => Error::new(ErrorKind::Unsupported, message),
+        DataFusionError::IoError(_) | DataFusionError::ResourcesExhausted(_) => Error::new(ErrorKind::Failed, message),
+        // It goes on to list every signature of the function.
+        _ => {
+            invalid(message.split(" You might need to add").next().unwrap_or_default().replace("Internal error: ", ""))
+        }
+    }
 }
 
 pub fn from_parser(error: ParserError) -> Error {

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use datafusion::common::Column;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, SubqueryAlias, Union};
-use hive_acid::Type;
-use hive_acid::internal::row_id_field;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, Projection, SubqueryAlias, Union, Volatility, create_udf,
+};
+use hive_acid::internal::{conform, row_id_field};
+use hive_acid::{Conversion, Form, Type};
 
+use crate::error::external;
 use crate::provider::{AcidTableProvider, stored_twin};
 
 #[derive(Clone, Copy)]
@@ -48,7 +51,11 @@ pub fn carry(plan: &LogicalPlan, column: usize, cargo: Cargo, name: &str) -> Res
             let Some((input, ty)) = below(input, column)? else { return Ok(None) };
             Ok(Some((LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(input), alias.clone())?), ty)))
         }
-        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Join(_) => {
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Join(_)
+        | LogicalPlan::Window(_) => {
             let wanted = Column::from(plan.schema().qualified_field(column));
             let mut inputs: Vec<LogicalPlan> = plan.inputs().into_iter().cloned().collect();
             let place = inputs
@@ -61,12 +68,40 @@ pub fn carry(plan: &LogicalPlan, column: usize, cargo: Cargo, name: &str) -> Res
             Ok(Some((plan.with_new_exprs(plan.expressions(), inputs)?, ty)))
         }
         LogicalPlan::Union(union) => {
-            let carried = union.inputs.iter().map(|input| below(input, column)).collect::<Result<Option<Vec<_>>>>()?;
-            let (inputs, types): (Vec<_>, Vec<_>) =
-                carried.into_iter().flatten().map(|(input, ty)| (Arc::new(input), ty)).unzip();
-            let Some(ty) = types.first().filter(|first| types.iter().all(|ty| ty == *first)) else { return Ok(None) };
-            Ok(Some((LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?), ty.clone())))
+            let carried = union.inputs.iter().map(|input| below(input, column)).collect::<Result<Vec<_>>>()?;
+            let Some((_, ty)) = carried.iter().flatten().next().cloned() else { return Ok(None) };
+            let branch = |(input, carried): (&Arc<LogicalPlan>, Option<(LogicalPlan, Type)>)| match carried {
+                Some((input, own_type)) => Ok((own_type == ty).then(|| Arc::new(input))),
+                None => computed(input, column, &ty, name),
+            };
+            let Some(inputs) = union.inputs.iter().zip(carried).map(branch).collect::<Result<_>>()? else {
+                return Ok(None);
+            };
+            Ok(Some((LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?), ty)))
         }
         _ => Ok(None),
     }
+}
+
+/// A branch of a union whose column is no table's own, with that column's stored form added, if it surely fits `ty`.
+fn computed(input: &Arc<LogicalPlan>, column: usize, ty: &Type, name: &str) -> Result<Option<Arc<LogicalPlan>>> {
+    let own_type = input.schema().field(column).data_type();
+    if !own_type.is_null()
+        && (matches!(ty, Type::Char(_) | Type::Varchar(_)) || *own_type != ty.to_arrow(Form::Presented))
+    {
+        return Ok(None);
+    }
+    let target = ty.clone();
+    let store = move |arguments: &[ColumnarValue]| {
+        let values = ColumnarValue::values_to_arrays(arguments)?;
+        conform(&values[0], &target, Conversion::Exact).map(ColumnarValue::Array).map_err(|bad| external(bad.error))
+    };
+    let store =
+        create_udf("stored", vec![own_type.clone()], ty.to_arrow(Form::Stored), Volatility::Immutable, Arc::new(store));
+    let columns: Vec<Expr> = input.schema().columns().into_iter().map(Expr::Column).collect();
+    let stored = store.call(vec![columns[column].clone()]).alias(name);
+    Ok(Some(Arc::new(LogicalPlan::Projection(Projection::try_new(
+        [columns, vec![stored]].concat(),
+        Arc::clone(input),
+    )?))))
 }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, filter_record_batch};
@@ -17,7 +18,7 @@ use hive_acid::{Field, Form, Predicate, Result};
 use crate::error::{from_datafusion, invalid, unsupported};
 use crate::provider::AcidTableProvider;
 use crate::pushdown::predicate;
-use crate::semantics::{context, presented_field, rewrite};
+use crate::semantics::{context, plan, presented_field, renamed, rewrite};
 use crate::syntax::{parse_expression, parse_query};
 
 /// A HiveQL condition that filters batches in any form, and leaves the rows that pass as they are.
@@ -27,6 +28,7 @@ pub struct RowFilter {
     predicate: Predicate,
     columns: Vec<Field>,
     schema: SchemaRef,
+    warned: AtomicBool,
 }
 
 impl RowFilter {
@@ -42,8 +44,7 @@ impl RowFilter {
             .register_table("rows", Arc::new(AcidTableProvider::unbound(fields.to_vec(), true, false)))
             .map_err(from_datafusion)?;
         let state = context.state();
-        let plan = state
-            .statement_to_plan(Statement::Statement(Box::new(ast::Statement::Query(query))))
+        let plan = plan(&context, Statement::Statement(Box::new(ast::Statement::Query(query))), false)
             .await
             .map_err(from_datafusion)?;
 
@@ -76,7 +77,7 @@ impl RowFilter {
         let predicate = predicate(std::slice::from_ref(&condition), fields);
         let condition =
             DFSchema::try_from(Arc::clone(&schema)).and_then(|schema| state.create_physical_expr(condition, &schema));
-        Ok(Self { condition: condition.map_err(from_datafusion)?, predicate, columns, schema })
+        Ok(Self { condition: condition.map_err(from_datafusion)?, predicate, columns, schema, warned: false.into() })
     }
 
     /// What to prune a scan by.
@@ -91,16 +92,26 @@ impl RowFilter {
 
     /// The rows that meet the condition.
     pub fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let mut losses = Losses::default();
         let column = |field: &Field| -> Result<ArrayRef> {
             match rows
                 .column_by_name(&field.name)
                 .ok_or_else(|| invalid(format_args!("the rows lack column {}", field.name)))?
             {
                 array if *array.data_type() == field.ty.to_arrow(Form::Presented) => Ok(array.clone()),
-                stored => Ok(present(stored, &field.ty, Form::Presented, &mut Losses::default())?),
+                stored => Ok(present(stored, &field.ty, Form::Presented, &mut losses)?),
             }
         };
-        let input = batch(&self.schema, self.columns.iter().map(column).collect::<Result<_>>()?, rows.num_rows())?;
+        let columns = self
+            .columns
+            .iter()
+            .map(column)
+            .zip(self.schema.fields())
+            .map(|(array, shown)| renamed(&array?, shown.data_type()));
+        let input = batch(&self.schema, columns.collect::<Result<_>>()?, rows.num_rows())?;
+        if losses.timestamp_digits && !self.warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!("the condition sees timestamps in microseconds, and some have more digits");
+        }
         let passes = self
             .condition
             .evaluate(&input)

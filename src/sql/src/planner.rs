@@ -73,7 +73,7 @@ impl Planner {
                 self.tables.insert(name, provider);
             }
         }
-        self.context.state().statement_to_plan(statement).await.map_err(from_datafusion)
+        semantics::plan(&self.context, statement, self.strict).await.map_err(from_datafusion)
     }
 
     /// The query sees a view, which hides the columns that are only carried.

@@ -19,7 +19,7 @@ use hive_acid::{Error, ErrorKind, Field, Form, Scan, Snapshot};
 
 use crate::error::{external, invalid};
 use crate::pushdown::predicate;
-use crate::semantics::presented_field;
+use crate::semantics::{presented_field, renamed};
 
 /// The name of the column that has the stored form of column `name`. No table can have a colon in one.
 pub fn stored_twin(name: &str) -> String {
@@ -124,8 +124,9 @@ impl PartitionStream for Rows {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let own = self.clone();
         let shaped = move |rows: RecordBatch| {
-            let columns =
-                rows.columns().iter().zip(&own.columns).map(|(array, (field, form))| exactly(array, field, *form));
+            let columns = rows.columns().iter().zip(&own.columns).zip(own.schema.fields());
+            let columns = columns
+                .map(|((array, (field, form)), shown)| renamed(&exactly(array, field, *form)?, shown.data_type()));
             batch(&own.schema, columns.collect::<hive_acid::Result<_>>()?, rows.num_rows())
         };
         let batches = self.scan.clone().stream().map(move |rows| rows.and_then(&shaped).map_err(external));

@@ -105,3 +105,14 @@ fn read_only_refuses_every_change() {
     }
     assert_eq!(sandbox.ok(&["--read-only", "scan", "t", "--format", "csv"]), "id\n1\n");
 }
+
+#[test]
+fn an_insert_only_compaction_is_not_read_in_part() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/delta_0000001_0000005_v0000009/000000_0", "1,a\n");
+    let flags =
+        ["./t", "--schema", "id int, name string", "--insert-only", "text", "--serde", "field.delim=,", "--snapshot"];
+
+    assert_eq!(sandbox.scan(&[&flags[..], &["5"]].concat()), [serde_json::json!({"id": 1, "name": "a"})]);
+    assert!(sandbox.error(&[&["scan"], &flags[..], &["2"]].concat()).contains("the history of snapshot 2 is gone"));
+}

@@ -22,6 +22,7 @@ fn csv_is_read_however_it_was_saved() {
     ];
     for text in [
         "id,name,price\n1,\"a,\"\"b\"\"\nc\",1.5\n2,\"\",\n3,,\\N\n",
+        "id,name,price,\n1,\"a,\"\"b\"\"\nc\",1.5,\n  \n2,\"\",,\n3,,,\n",
         "\u{feff}ID; Name ;Price\r\n1;\"a,\"\"b\"\"\nc\";1.50\r\n\r\n2;\"\";\"\"\r\n3;\\N;",
         "\"price\"\t\"id\"\t\"name\"\n\"1.5\"\t\"1.0\"\t\"a,\"\"b\"\"\nc\"\n\t 2 \t\"\"\n\t3\t\n\n",
     ] {
@@ -43,6 +44,7 @@ fn a_bad_file_names_its_line_and_loads_nothing() {
     for (bytes, error) in [
         (&b"id,name,price\n1,\"a\nb\",1\nx,b,2\n"[..], "line 4, column id: 'x' is not a valid int"),
         (b"id,name,price\r\n1,a,1\r\n\r\n2,b,1.005\r\n", "line 4, column price: '1.005' is not a valid decimal(5,2)"),
+        (b"id,name,price,\n1,a,1,more\n", "line 2: it has 4 fields where 3 are expected"),
         (b"id,name,price\n1,a\n", "line 2: it has 2 fields where 3 are expected"),
         (b"id,price,name\n1,1,\"open\n2,2,b\n", "line 2: a quote is not closed at the end of its field"),
         (

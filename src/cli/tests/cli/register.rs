@@ -68,3 +68,17 @@ fn what_would_give_wrong_rows_is_refused() {
     sandbox.copy(&Fixture::named("hive-4.1-compacted").table, "compacted");
     assert!(sandbox.error(&["register", "u", "compacted", "--snapshot", "1"]).contains("newer than the snapshot"));
 }
+
+#[test]
+fn changes_go_to_a_partition_however_its_directory_is_spelled() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE s (id int); INSERT INTO s VALUES (1)");
+    for partition in ["P=x/n=01", "p=a:b/n=1.25", "p=a%20b/n=none"] {
+        sandbox.copy(&sandbox.path("w/s"), &format!("rescued/{partition}"));
+    }
+    sandbox.ok(&["register", "t", "rescued", "--snapshot", "all", "--partitioned-by", "p string, n decimal(3,1)"]);
+
+    sandbox.sql("UPDATE t SET id = 2 WHERE n > 0; INSERT OVERWRITE TABLE t VALUES (3, 'a b', NULL)");
+
+    assert_eq!(sandbox.sql("SELECT * FROM t ORDER BY id, n"), "1,a b,\n2,x,1.0\n2,a:b,1.3\n3,a b,");
+}

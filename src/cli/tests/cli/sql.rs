@@ -48,6 +48,13 @@ fn a_statement_that_cannot_be_done_exactly_changes_nothing() {
             "default.u: bucketing by a column of type timestamp is not supported",
         ),
         ("CREATE TABLE u (id int) TBLPROPERTIES ('orc.compress' = 'zip')", "default.u: orc.compress cannot be 'zip'"),
+        ("DELETE FROM t WHERE id NOT IN (SELECT p FROM t) OR id = 9", "IN with a subquery outside"),
+        ("DELETE FROM t x WHERE id NOT IN (SELECT p FROM t WHERE t.id > x.id)", "IN with a subquery outside"),
+        ("DELETE FROM t WHERE (id IN (SELECT p FROM t)) IS NULL", "IN with a subquery outside"),
+        ("SELECT id FROM t EXCEPT ALL SELECT 1", "EXCEPT ALL is not supported"),
+        ("SELECT last_value(id, true) OVER () FROM t", "this use of the function last_value"),
+        ("WITH q AS (SELECT * FROM t) INSERT INTO t SELECT * FROM q", "WITH before a statement that writes"),
+        (&format!("DELETE FROM t WHERE {}false", "id = 0 OR ".repeat(3000)), "line 1: too many operators"),
         ("GRANT ALL", "a statement that starts with 'GRANT ALL' is not supported"),
     ] {
         let found = sandbox.error(&["sql", statement]);
@@ -97,7 +104,12 @@ fn nanoseconds_are_carried_and_never_computed_with() {
     sandbox.sql("UPDATE t SET id = 2; INSERT INTO u SELECT ts, ts FROM t");
     sandbox.sql("INSERT INTO u SELECT y.later, x.ts FROM t x JOIN (SELECT id, ts AS later FROM t ORDER BY id LIMIT 5) y ON x.id = y.id WHERE x.id = 2");
     sandbox.sql("INSERT INTO u WITH v AS (SELECT ts, ts FROM t) SELECT * FROM v UNION ALL SELECT * FROM v");
-    assert_eq!(sandbox.scan(&["u"]), vec![json!({"ts": EXACT, "text": EXACT}); 4]);
+    sandbox
+        .sql("INSERT INTO u SELECT ts, ts FROM (SELECT *, row_number() OVER (ORDER BY id) AS n FROM t) x WHERE n = 1");
+    sandbox.sql("INSERT INTO u SELECT * FROM (SELECT ts, ts AS again FROM t UNION ALL SELECT NULL, TIMESTAMP '2020-01-01 00:00:00') x");
+    let mut expected = vec![json!({"ts": EXACT, "text": EXACT}); 6];
+    expected.push(json!({"ts": null, "text": "2020-01-01 00:00:00"}));
+    assert_eq!(sandbox.scan(&["u"]), expected);
 
     for statement in [
         "UPDATE t SET ts = coalesce(ts, ts)",
@@ -120,4 +132,31 @@ fn values_need_no_common_type() {
     sandbox.sql("INSERT INTO t VALUES (0.12345678901234567891, 1, NULL, NULL), (1e2, 'b', array(named_struct('x', 1)), map(1, '2020-01-01'))");
     let second = json!({"n": "100.00000000000000000000", "s": "b", "a": [{"x": 1}], "m": {"1": "2020-01-01"}});
     assert_eq!(sandbox.scan(&["t"]), [json!({"n": "0.12345678901234567891", "s": "1", "a": null, "m": null}), second]);
+}
+
+#[test]
+fn the_longest_chains_that_are_accepted_run() {
+    let sandbox = with_rows();
+    let (any, sum) =
+        ((3..503).map(|id| format!("id * 1 = {id}")).take(99).collect::<Vec<_>>().join(" OR "), "id + ".repeat(124));
+    assert_eq!(sandbox.sql(&format!("SELECT {sum} 0 FROM t WHERE id = 1")), "124");
+    assert_eq!(sandbox.sql(&format!("SELECT id FROM t WHERE {any}")), "3");
+    assert_eq!(
+        sandbox.sql(&format!(
+            "SELECT id FROM t WHERE {} id > 2",
+            (0..499).map(|n| format!("name > 'x{n}' OR ")).collect::<String>()
+        )),
+        "3"
+    );
+    assert_eq!(
+        sandbox.sql(&format!("SELECT count(*) FROM ({} SELECT 1) u", "SELECT id FROM t UNION ALL ".repeat(120))),
+        "361"
+    );
+}
+
+#[test]
+fn a_null_in_the_subquery_of_not_in_matches_nothing() {
+    let sandbox = with_rows();
+    sandbox.sql("DELETE FROM t WHERE id NOT IN (SELECT nullif(id, 2) FROM t); DELETE FROM t WHERE NOT (id IN (SELECT nullif(id, 2) FROM t)) AND p = 1");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "3");
 }

@@ -41,7 +41,7 @@ impl Table {
     /// Removes what is obsolete, aborted or abandoned. It first waits for all who may still be reading the old files.
     pub async fn clean(&self, options: &CleanOptions) -> Result<Vec<Removal>> {
         self.check_maintainable("cleaning", options.dry_run)?;
-        if self.definition.is_on("no_cleanup") {
+        if self.warehouse.table(self.name()).await?.definition.is_on("no_cleanup") {
             return Err(Error::invalid(format_args!("{} has no_cleanup=true", self.name())));
         }
         let cutoff =

@@ -47,6 +47,10 @@ impl Table {
     ///
     /// Readers and writers go on meanwhile. What is replaced stays until [`Self::clean`].
     pub async fn compact_major(&self, options: &CompactOptions) -> Result<Vec<Compaction>> {
+        self.warehouse.table(self.name()).await?.compact_as_defined(options).await
+    }
+
+    async fn compact_as_defined(&self, options: &CompactOptions) -> Result<Vec<Compaction>> {
         self.check_maintainable("compacting", options.dry_run)?;
         let (client, name) = (&self.warehouse.client, self.name());
         if !self.definition.is_on("no_auto_compaction")

@@ -6,8 +6,8 @@ use crate::blocking;
 use crate::error::Result;
 use crate::layout::ValidIds;
 use crate::layout::select::View;
-use crate::metastore::Column;
-use crate::scan::bare::{find_columns, find_partitions, holds_parquet};
+use crate::metastore::{Column, FileFormat};
+use crate::scan::bare::{find_columns, find_partitions, find_plain_columns, holds_parquet};
 use crate::storage::{Location, Storage};
 use crate::table::{AcidFormat, TableSpec};
 
@@ -25,29 +25,35 @@ pub struct TableDirectory {
     pub columns: Option<Vec<Column>>,
     /// With none, they are strings, named after the directories.
     pub partition_columns: Option<Vec<Column>>,
+    /// The format of its files, if it is insert-only. Parquet is also recognised without this.
+    pub insert_only: Option<FileFormat>,
 }
 
 impl TableDirectory {
     /// A directory whose columns come from its files.
     pub fn new(location: Location, write_ids: ValidIds) -> Self {
-        Self { location, write_ids, columns: None, partition_columns: None }
+        Self { location, write_ids, columns: None, partition_columns: None, insert_only: None }
     }
 
     /// Finds its partitions and its columns.
     pub async fn snapshot(self) -> Result<Snapshot> {
         blocking::run(move || {
             let fields = |columns: Vec<Column>| columns.iter().map(Column::field).collect();
-            let (storage, view) = (Storage::default(), View::reader(self.write_ids, ValidIds::all()));
+            let (storage, view) = (Storage::default(), View::of_directory(self.write_ids));
             let (partition_columns, mut partitions) =
                 find_partitions(&storage, &self.location, self.partition_columns.map(fields))?;
-            let parquet = holds_parquet(&storage, &mut partitions)?;
-            let columns = match (self.columns, &parquet) {
+            let insert_only = match self.insert_only {
+                None if holds_parquet(&storage, &partitions)? => Some(FileFormat::Parquet),
+                given => given,
+            };
+            partitions.iter_mut().for_each(|partition| partition.format = insert_only.clone().unwrap_or_default());
+            let columns = match (self.columns, &insert_only) {
                 (Some(columns), _) => fields(columns),
-                (None, Some(columns)) => columns.clone(),
+                (None, Some(_)) => find_plain_columns(&storage, &self.location, &partitions, &view)?,
                 (None, None) => find_columns(&storage, &self.location, &partitions, &view)?,
             };
             let spec = TableSpec {
-                acid: parquet.map(|_| AcidFormat::InsertOnly),
+                acid: insert_only.map(|_| AcidFormat::InsertOnly),
                 ..TableSpec::bare(columns, partition_columns)
             };
             spec.check_names()?;
@@ -56,6 +62,7 @@ impl TableDirectory {
                 spec: Arc::new(spec),
                 view: Arc::new(view),
                 origin: Origin::Directory(partitions.into()),
+                trust_buckets: false,
             })
         })
         .await

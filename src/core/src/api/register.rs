@@ -101,7 +101,7 @@ fn survey(snapshot: &Snapshot, partitions: &[Partition]) -> Result<(AcidFormat, 
 
     let mut formats = Vec::from_iter(spec.acid);
     for listing in listings.iter().filter(|_| spec.acid.is_none()) {
-        let files = PartitionFiles::new(storage, listing, Some(AcidFormat::V2))?;
+        let files = PartitionFiles::new(storage, listing, None)?;
         formats.extend(detect(storage, &files.data, &files.deletes)?);
     }
     let newest_first = [AcidFormat::InsertOnly, AcidFormat::V2, AcidFormat::SplitUpdate, AcidFormat::V1];

@@ -118,8 +118,14 @@ impl Scan {
     pub async fn plan(&self) -> Result<Vec<Split>> {
         let Snapshot { storage, view, .. } = &self.snapshot;
         let (plan, view) = (Arc::new(self.resolve()?), view.as_ref().clone());
-        let planner =
-            Planner { storage: storage.clone(), plan, view, base_only: self.base_only, split_bytes: self.split_bytes };
+        let planner = Planner {
+            storage: storage.clone(),
+            plan,
+            view,
+            base_only: self.base_only,
+            trust_buckets: self.snapshot.trust_buckets,
+            split_bytes: self.split_bytes,
+        };
         let partitions = self.snapshot.partitions(&self.predicate).await?;
         let splits = blocking::map(partitions, LISTING_THREADS, move |partition| planner.splits(&partition)).await;
         // A listing that a cleaner was at work in can lack files without a sign.

@@ -22,6 +22,7 @@ pub struct Snapshot {
     pub(super) spec: Arc<TableSpec>,
     pub(super) view: Arc<View>,
     pub(super) origin: Origin,
+    pub(super) trust_buckets: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,7 @@ impl Snapshot {
             spec: Arc::clone(&table.spec),
             view: Arc::new(table.view.clone()),
             origin,
+            trust_buckets: warehouse.settings.trust_buckets,
         })
     }
 
@@ -62,7 +64,10 @@ impl Snapshot {
     /// The same snapshot, less the writes that are not among `write_ids`.
     #[must_use]
     pub fn at(self, write_ids: &ValidIds) -> Self {
-        Self { view: Arc::new(View::reader(self.view.write_ids.intersect(write_ids), self.view.txns.clone())), ..self }
+        Self {
+            view: Arc::new(View { write_ids: self.view.write_ids.intersect(write_ids), ..self.view.as_ref().clone() }),
+            ..self
+        }
     }
 
     /// The access to its files, which counts what is read.

@@ -134,7 +134,8 @@ impl<'a> Statement<'a> {
     pub async fn finish(mut self) -> Result<Changes> {
         let (writer, storage) = (self.take_writer()?, self.transaction.warehouse.storage.clone());
         let staging = Scratch::new(&storage, self.staging.clone());
-        let (result, staging) = blocking::run(move || Ok((writer.finish()?, staging))).await?;
+        let earlier = self.transaction.written.entry(self.write.table.clone()).or_default().deleted.clone();
+        let ((result, deleted), staging) = blocking::run(move || Ok((writer.finish(&earlier)?, staging))).await?;
         let changes = Changes { inserted: result.inserted, deleted: result.deleted };
         let directories = self.register_partitions(result.directories).await?;
 
@@ -145,6 +146,7 @@ impl<'a> Statement<'a> {
             return Ok(changes);
         }
         transaction.txn.confirm().await?;
+        transaction.written.entry(write.table.clone()).or_default().deleted.push(Arc::new(deleted));
         let was_broken = std::mem::replace(&mut transaction.broken, true);
         let published = blocking::run(move || {
             directories.iter().try_for_each(|(_, partition)| {
@@ -152,7 +154,7 @@ impl<'a> Statement<'a> {
             })?;
             let published = directories
                 .iter()
-                .map(|(staged, partition)| publish(&storage, staged, partition))
+                .map(|(staged, partition)| Ok(Scratch::new(&storage, publish(&storage, staged, partition)?)))
                 .collect::<Result<Vec<_>>>();
             drop(staging);
             published

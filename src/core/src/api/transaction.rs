@@ -9,7 +9,7 @@ use crate::metastore::{Operation, TableName};
 use crate::predicate::Predicate;
 use crate::storage::{Location, Scratch};
 use crate::txn::{Access, Txn, begin};
-use crate::write::{Staged, check_not_hidden, publish};
+use crate::write::{Deleted, Staged, check_not_hidden, publish};
 
 /// The tables of a transaction. All are named before it begins, so that its locks are taken at once and cannot deadlock.
 #[derive(Debug)]
@@ -79,7 +79,8 @@ pub struct Transaction {
     pub(super) txn: Arc<Txn>,
     readable: BTreeSet<TableName>,
     pub(super) written: BTreeMap<TableName, Written>,
-    pub(super) published: Vec<Location>,
+    /// They are removed unless it commits. The Metastore forgets an aborted transaction, and its files would then count.
+    pub(super) published: Vec<Scratch>,
     /// They stay hidden until the commit: Hive 3 can take an aborted base for the table's contents.
     pub(super) bases: Vec<PendingBases>,
     /// A statement was made visible in part.
@@ -91,6 +92,7 @@ pub(super) struct Written {
     pub statements: u32,
     pub partitions: BTreeSet<String>,
     pub overwritten: bool,
+    pub deleted: Vec<Arc<Deleted>>,
 }
 
 #[derive(Debug)]
@@ -154,17 +156,14 @@ impl Transaction {
             Ok(bases) => bases,
             Err(error) => return Err((self.abort().await, error).1),
         };
-        let (storage, published) = (self.warehouse.storage.clone(), std::mem::take(&mut self.published));
+        let visible: Vec<Scratch> = self.published.drain(..).chain(bases).collect();
         let watched = commit.txn.filter(|_| !commit.write_ids.is_empty());
         self.warehouse.unanswered().extend(watched);
         // On the connection's thread, so that the files follow the outcome even if no one waits for it.
-        let outcome = self.txn.commit(move |outcome| match outcome {
-            // The Metastore may have forgotten the transaction, and its files would then count.
-            Err(error) if error.kind() == ErrorKind::Conflict => {
-                published.into_iter().for_each(|directory| drop(Scratch::new(&storage, directory)))
+        let outcome = self.txn.commit(move |outcome| {
+            if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+                visible.into_iter().for_each(Scratch::keep);
             }
-            Err(error) if error.kind() != ErrorKind::OutcomeUnknown => {}
-            _ => bases.into_iter().for_each(Scratch::keep),
         });
         let outcome = outcome.await;
         self.warehouse.unanswered().retain(|&txn| Some(txn) != watched);
@@ -210,14 +209,18 @@ impl Transaction {
         .await
     }
 
-    /// Aborts it, and waits until its locks are free.
-    pub async fn abort(self) -> Result<()> {
+    /// Removes its files, aborts it, and waits until its locks are free.
+    pub async fn abort(mut self) -> Result<()> {
+        let files = (std::mem::take(&mut self.published), std::mem::take(&mut self.bases));
+        blocking::run(move || Ok(drop(files))).await?;
         self.txn.release().await
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
+        // While it is open, no compactor looks at them.
+        self.published.clear();
         // Snapshots may still share the lease.
         drop(self.txn.release());
     }

@@ -26,7 +26,8 @@ pub struct Warehouse {
 impl Warehouse {
     /// The embedded warehouse in `directory`, which is created on the first write.
     pub async fn embedded(directory: impl AsRef<Path>, settings: Settings) -> Result<Self> {
-        Self::new(Arc::new(EmbeddedConnector::new(directory.as_ref())?), settings).await
+        Self::new(Arc::new(EmbeddedConnector::new(directory.as_ref())?), Settings { trust_buckets: true, ..settings })
+            .await
     }
 
     /// Hive's Metastore at `thrift://HOST:PORT`, or at the first of several such URIs, joined by commas, that answers.

@@ -52,6 +52,8 @@ pub struct Records<R> {
     field: Vec<u8>,
     /// The line on which the last record started.
     line: u64,
+    /// The line of the first row that has only nulls. Spreadsheets leave such lines behind.
+    pub first_empty_row: Option<u64>,
 }
 
 /// Columns of text, and the line of each row.
@@ -79,6 +81,7 @@ impl<R: BufRead> Records<R> {
             raw: Vec::new(),
             field: vec![0; 1024],
             line: 0,
+            first_empty_row: None,
         })
     }
 
@@ -125,17 +128,25 @@ impl<R: BufRead> Records<R> {
         }
     }
 
+    /// Fields after the first `width` must be empty, as those are that a delimiter at the end of each line makes.
     pub fn next_batch(&mut self, width: usize) -> Result<Option<TextBatch>> {
         let mut columns: Vec<_> = (0..width).map(|_| BinaryBuilder::new()).collect();
         let (mut lines, mut bytes) = (Vec::new(), 0);
         while lines.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+            // The first field is held back until the line is known to be more than spaces.
+            let (mut first, mut used) = (None, 0);
             let append = |field: usize, text: Option<&[u8]>| {
                 bytes += text.map_or(0, <[u8]>::len);
-                columns.get_mut(field).into_iter().for_each(|column| column.append_option(text));
+                used = if text.is_some() { field + 1 } else { used };
+                match columns.get_mut(field) {
+                    _ if field == 0 => first = text.map(<[u8]>::to_vec),
+                    column => column.into_iter().for_each(|column| column.append_option(text)),
+                }
             };
             match self.next_record(append)? {
                 0 => break,
-                fields if fields == width => lines.push(self.line),
+                1 if width > 1 && first.as_ref().is_some_and(|text| text.trim_ascii().is_empty()) => continue,
+                fields if fields >= width && used <= width => lines.push(self.line),
                 fields => {
                     return Err(Error::invalid(format_args!(
                         "line {}: it has {fields} fields where {width} are expected",
@@ -143,6 +154,8 @@ impl<R: BufRead> Records<R> {
                     )));
                 }
             }
+            self.first_empty_row = self.first_empty_row.or((used == 0 && width > 1).then_some(self.line));
+            columns.iter_mut().take(1).for_each(|column| column.append_option(first.take()));
         }
         Ok((!lines.is_empty())
             .then(|| TextBatch { columns: columns.iter_mut().map(BinaryBuilder::finish).collect(), lines }))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, ArrayRef, BinaryArray, RecordBatch};
 use futures::stream::BoxStream;
-use hive_acid_orc::{Field, Form, Type};
+use hive_acid_orc::{Calendar, Field, Form, Type};
 
 use super::csv::{Records, TextBatch};
 use super::infer::Guess;
@@ -122,7 +122,10 @@ fn header(records: &mut Records<impl Read + BufRead>) -> Result<Vec<String>> {
         .next_record(|_, name| names.push(String::from_utf8_lossy(name.unwrap_or_default()).trim().to_lowercase()))?
     {
         0 => Err(Error::invalid("it is empty, and has not even a header")),
-        _ => Ok(names),
+        _ => {
+            while names.len() > 1 && names.pop_if(|name| name.is_empty()).is_some() {}
+            Ok(names)
+        }
     }
 }
 
@@ -159,7 +162,14 @@ fn csv_rows(mut records: Records<BufReader<File>>, table: &[Field], options: &In
         };
         batch(&schema, columns.iter().zip(&fields).map(column).collect::<Result<_>>()?, lines.len())
     };
-    Ok(Box::new(std::iter::from_fn(move || records.next_batch(width).transpose()).map(move |texts| rows(texts?))))
+    let next = move || {
+        let texts = records.next_batch(width).transpose();
+        if let (None, Some(line)) = (&texts, records.first_empty_row) {
+            tracing::warn!("line {line} has only empty fields, and is a row of nulls");
+        }
+        texts
+    };
+    Ok(Box::new(std::iter::from_fn(next).map(move |texts| rows(texts?))))
 }
 
 fn parse_field(texts: &BinaryArray, ty: &Type, keep_bytes: bool) -> Result<ArrayRef, BadValue> {
@@ -187,6 +197,7 @@ fn parquet_rows(file: &ParquetFile, table: &[Field]) -> Result<Batches> {
         batch(&schema, columns, rows)
     };
     Ok(Box::new(
-        file.read(&(0..file.fields().len()).collect::<Vec<_>>(), 0..u64::MAX)?.map(move |columns| rows(columns?)),
+        file.read(&(0..file.fields().len()).collect::<Vec<_>>(), 0..u64::MAX, Calendar::Proleptic)?
+            .map(move |columns| rows(columns?)),
     ))
 }

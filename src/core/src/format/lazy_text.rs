@@ -6,10 +6,18 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use hive_acid_orc::{Field, Type};
 
 use crate::error::{Error, Result};
 use crate::schema::text::parse_leniently;
+
+/// Hive 4 writes it without padding.
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 type Texts<'a> = Vec<Option<&'a [u8]>>;
 
@@ -152,9 +160,7 @@ impl TextSyntax {
         };
         let texts = match ty {
             Type::Binary => {
-                return Ok(Arc::new(each(&|text| {
-                    Some(base64::prelude::BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.to_vec()))
-                })));
+                return Ok(Arc::new(each(&|text| Some(BASE64.decode(text).unwrap_or_else(|_| text.to_vec())))));
             }
             Type::Boolean => only(&|text| text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false")),
             _ if ty.is_integer() => {

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, make_array};
-use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Schema, TimeUnit};
+use arrow::compute::binary;
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, FieldRef, Schema, TimeUnit};
 use bytes::Bytes;
-use hive_acid_orc::{Field, Type};
+use hive_acid_orc::{Calendar, Field, Type, Zone};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
@@ -15,6 +16,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::error::{Error, Result};
+use crate::schema::text::{NANOS_PER_DAY, NANOS_PER_SECOND};
 use crate::schema::{hive_type, store};
 use crate::storage::{FileReader, Location, Storage};
 
@@ -59,7 +61,7 @@ impl ParquetFile {
         &self.fields
     }
 
-    pub fn property(&self, key: &str) -> Option<&str> {
+    fn property(&self, key: &str) -> Option<&str> {
         self.metadata
             .metadata()
             .file_metadata()
@@ -70,8 +72,21 @@ impl ParquetFile {
             .as_deref()
     }
 
-    pub fn has_int96(&self) -> bool {
-        self.coarse.is_some()
+    /// Hive stores an INT96 as the instant that its wall-clock time is in the writer's zone. Hive 4, which marks its
+    /// files with the calendar of their dates, always counts its days in the hybrid one.
+    fn clock(&self, default_calendar: Calendar) -> Result<Clock> {
+        let marked = self.property("writer.date.proleptic");
+        let int96 = self.coarse.as_ref().map(|_| -> Result<_> {
+            let zone = Zone::named(self.property("writer.time.zone").unwrap_or("UTC"))?;
+            Ok((marked.map_or(default_calendar, |_| Calendar::Hybrid), zone))
+        });
+        let dates = marked
+            .map_or(default_calendar, |marked| if marked == "true" { Calendar::Proleptic } else { Calendar::Hybrid });
+        Ok(Clock {
+            dates,
+            int96: int96.transpose()?,
+            old_zone_rules: self.property("writer.zone.conversion.legacy") == Some("true"),
+        })
     }
 
     /// The columns at these rising positions, and how many rows they have, of the row groups that start in `range`.
@@ -79,6 +94,7 @@ impl ParquetFile {
         &self,
         columns: &[usize],
         range: Range<u64>,
+        default_calendar: Calendar,
     ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send + use<>> {
         let groups = self.metadata.metadata().row_groups().iter().enumerate();
         let start = |group: &parquet::file::metadata::RowGroupMetaData| {
@@ -99,17 +115,15 @@ impl ParquetFile {
                 .build()
                 .map_err(damaged)
         };
+        let clock = self.clock(default_calendar)?;
         let mut coarse = self.coarse.as_ref().map(reader).transpose()?;
         Ok(reader(&self.metadata)?.map(move |fine| {
             let (fine, coarse) =
                 (fine.map_err(damaged)?, coarse.as_mut().and_then(Iterator::next).transpose().map_err(damaged)?);
-            let column = |(at, array): (usize, &ArrayRef)| match (store(array)?, &coarse) {
-                ((fine, ty), Some(coarse)) => {
-                    combine_timestamps(&fine, &store(coarse.column(at))?.0, &ty, &|fine, coarse| {
-                        coarse + i128::from((fine as i64).wrapping_sub(coarse as i64))
-                    })
-                }
-                ((stored, _), None) => Ok(stored),
+            let column = |(at, array): (usize, &ArrayRef)| {
+                let (fine, ty) = store(array)?;
+                let coarse = coarse.as_ref().map(|coarse| store(coarse.column(at))).transpose()?;
+                clock.correct(&fine, coarse.as_ref().map_or(&fine, |(coarse, _)| coarse), &ty)
             };
             Ok((fine.columns().iter().enumerate().map(column).collect::<Result<_>>()?, fine.num_rows()))
         }))
@@ -130,37 +144,49 @@ fn in_milliseconds(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -
     Arc::new(field.as_ref().clone().with_data_type(ty))
 }
 
-/// Makes each timestamp, at any depth, from those at its place in two arrays of one shape.
-pub fn combine_timestamps(
-    first: &ArrayRef,
-    second: &ArrayRef,
-    ty: &Type,
-    combine: &dyn Fn(i128, i128) -> i128,
-) -> Result<ArrayRef> {
-    if *ty == Type::Timestamp {
-        let pairs = first
-            .as_primitive::<Decimal128Type>()
-            .values()
-            .iter()
-            .zip(second.as_primitive::<Decimal128Type>().values());
-        let values = Decimal128Array::new(
-            pairs.map(|(&first, &second)| combine(first, second)).collect(),
-            first.nulls().cloned(),
-        );
-        return Ok(Arc::new(values.with_data_type(first.data_type().clone())));
+/// How a file's writer counted time.
+struct Clock {
+    dates: Calendar,
+    int96: Option<(Calendar, Zone)>,
+    /// The zone's history starts in 1900, as in `java.util.TimeZone`.
+    old_zone_rules: bool,
+}
+
+impl Clock {
+    /// Gives dates and timestamps, at any depth, their proleptic wall-clock values. The two arrays have one shape.
+    fn correct(&self, fine: &ArrayRef, coarse: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
+        let children: Vec<Type> = match (ty, &self.int96) {
+            (Type::Date, _) => {
+                let days = fine.as_primitive::<Date32Type>();
+                return Ok(Arc::new(days.unary::<_, Date32Type>(|day| self.dates.day_to_proleptic(day.into()) as i32)));
+            }
+            (Type::Timestamp, Some((calendar, zone))) => {
+                let wall_clock = |fine: i128, coarse: i128| {
+                    let stored = coarse + i128::from((fine as i64).wrapping_sub(coarse as i64));
+                    let day = calendar.day_to_proleptic(stored.div_euclid(NANOS_PER_DAY) as i64);
+                    let instant = i128::from(day) * NANOS_PER_DAY + stored.rem_euclid(NANOS_PER_DAY);
+                    let seconds = instant.div_euclid(NANOS_PER_SECOND) as i64;
+                    instant
+                        + i128::from(if self.old_zone_rules { zone.offset(seconds) } else { zone.offset_at(seconds) })
+                            * NANOS_PER_SECOND
+                };
+                let values: Decimal128Array =
+                    binary(fine.as_primitive::<Decimal128Type>(), coarse.as_primitive::<Decimal128Type>(), wall_clock)?;
+                return Ok(Arc::new(values.with_data_type(fine.data_type().clone())));
+            }
+            _ if !ty.is_nested() => return Ok(fine.clone()),
+            (Type::Map(key, value), _) => {
+                vec![Type::Struct(vec![Field::new("key", (**key).clone()), Field::new("value", (**value).clone())])]
+            }
+            _ => ty.children().into_iter().cloned().collect(),
+        };
+        let (fine, coarse) = (fine.to_data(), coarse.to_data());
+        let pairs = fine.child_data().iter().zip(coarse.child_data()).zip(&children);
+        let children = pairs.map(|((fine, coarse), ty)| {
+            Ok(self.correct(&make_array(fine.clone()), &make_array(coarse.clone()), ty)?.to_data())
+        });
+        Ok(make_array(fine.clone().into_builder().child_data(children.collect::<Result<_>>()?).build()?))
     }
-    let children: Vec<Type> = match ty {
-        Type::Map(key, value) => {
-            vec![Type::Struct(vec![Field::new("key", (**key).clone()), Field::new("value", (**value).clone())])]
-        }
-        _ => ty.children().into_iter().cloned().collect(),
-    };
-    let (first, second) = (first.to_data(), second.to_data());
-    let pairs = first.child_data().iter().zip(second.child_data()).zip(&children);
-    let children = pairs.map(|((first, second), ty)| {
-        Ok(combine_timestamps(&make_array(first.clone()), &make_array(second.clone()), ty, combine)?.to_data())
-    });
-    Ok(make_array(first.clone().into_builder().child_data(children.collect::<Result<_>>()?).build()?))
 }
 
 impl Length for FileReader {

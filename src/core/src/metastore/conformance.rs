@@ -71,7 +71,7 @@ impl Subject {
         let txn = self.metastore.open_txn().unwrap();
         let write_id = self.metastore.allocate_write_id(txn, table).unwrap();
         let lock = LockComponent {
-            partition: Some(partition.into()),
+            partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),
             mode: LockMode::SharedRead,
             ..LockComponent::write(table, operation, false)
         };

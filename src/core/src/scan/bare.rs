@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hive_acid_orc::{Field, Type};
 
+use super::insert_only::PlainFile;
 use super::listing::Listing;
 use super::orc_file::OrcFile;
 use super::read::is_placeholder;
@@ -16,6 +17,7 @@ use crate::layout::select::View;
 use crate::metastore::{FileFormat, Partition};
 use crate::scan::files::PartitionFiles;
 use crate::storage::{Entry, Location, Storage};
+use crate::table::AcidFormat;
 
 /// How many of the newest files are asked for their columns.
 const SAMPLED_FILES: usize = 64;
@@ -83,7 +85,7 @@ pub fn find_columns(storage: &Storage, root: &Location, partitions: &[Partition]
         let listing = Listing::new(storage, storage.list(&partition.location)?, view, None)?;
         listing.check_history(storage, view)?;
         let mut seen = BTreeSet::new();
-        let data = PartitionFiles::new(storage, &listing, Some(crate::table::AcidFormat::V2))?.data;
+        let data = PartitionFiles::new(storage, &listing, None)?.data;
         files.extend(
             data.into_iter()
                 .filter(|file| seen.insert(file.directory))
@@ -102,7 +104,7 @@ pub fn find_columns(storage: &Storage, root: &Location, partitions: &[Partition]
     let has_names = |columns: &&Vec<Field>| !columns.iter().all(|column| is_placeholder(&column.name));
     let names = schemas.iter().filter(has_names).max_by_key(|columns| columns.len());
     let Some(widest) = schemas.iter().max_by_key(|columns| columns.len()).filter(|columns| !columns.is_empty()) else {
-        return Err(Error::invalid("no file here tells the table's columns: give its schema").at(root));
+        return Err(no_columns(root));
     };
     let name = |position: usize| {
         names
@@ -112,23 +114,45 @@ pub fn find_columns(storage: &Storage, root: &Location, partitions: &[Partition]
     Ok(widest.iter().enumerate().map(|(position, column)| Field::new(name(position), column.ty.clone())).collect())
 }
 
-/// The columns of the newest file, if this is an insert-only table in Parquet. Its partitions are then marked as such.
-pub fn holds_parquet(storage: &Storage, partitions: &mut [Partition]) -> Result<Option<Vec<Field>>> {
-    let Some(file) = partitions
+/// The columns of the newest file of an insert-only table. Text has none.
+pub fn find_plain_columns(
+    storage: &Storage,
+    root: &Location,
+    partitions: &[Partition],
+    view: &View,
+) -> Result<Vec<Field>> {
+    for partition in partitions.iter().rev() {
+        let listing = Listing::new(storage, storage.list(&partition.location)?, view, Some(AcidFormat::InsertOnly))?;
+        let Some(PlainFile { orc: file, .. }) = PlainFile::all(storage, &listing, view, &partition.format)?.pop()
+        else {
+            continue;
+        };
+        let columns = match partition.format {
+            FileFormat::Orc => file.tail(&mut file.open(storage))?.schema().members(),
+            FileFormat::Parquet => {
+                ParquetFile::open(storage, &file.location, file.length).at(&file.location)?.fields().to_vec()
+            }
+            _ => break,
+        };
+        return Ok(columns.into_iter().map(|column| Field::new(column.name.to_lowercase(), column.ty)).collect());
+    }
+    Err(no_columns(root))
+}
+
+fn no_columns(root: &Location) -> Error {
+    Error::invalid("no file here tells the table's columns: give its schema").at(root)
+}
+
+pub fn holds_parquet(storage: &Storage, partitions: &[Partition]) -> Result<bool> {
+    let last = partitions
         .iter()
         .rev()
         .find_map(|partition| last_file(storage, &partition.location).transpose())
-        .transpose()?
-    else {
-        return Ok(None);
-    };
-    if file.name.starts_with("bucket_")
-        || !storage.open(&file.location)?.read(0..file.length.min(4))?.starts_with(b"PAR1")
-    {
-        return Ok(None);
+        .transpose()?;
+    match last.filter(|file| !file.name.starts_with("bucket_")) {
+        Some(file) => Ok(storage.open(&file.location)?.read(0..file.length.min(4))?.starts_with(b"PAR1")),
+        None => Ok(false),
     }
-    partitions.iter_mut().for_each(|partition| partition.format = FileFormat::Parquet);
-    Ok(Some(ParquetFile::open(storage, &file.location, file.length).at(&file.location)?.fields().to_vec()))
 }
 
 fn last_file(storage: &Storage, directory: &Location) -> Result<Option<Entry>> {

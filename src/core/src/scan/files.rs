@@ -47,7 +47,9 @@ impl PartitionFiles {
             }
         }
         for (directory, after) in listing.live() {
-            files.extend(files_in(storage, directory)?.into_iter().map(|file| DataFile { after, ..file }));
+            files.extend(
+                files_in(storage, directory, acid.is_some())?.into_iter().map(|file| DataFile { after, ..file }),
+            );
         }
         let (deletes, mut data): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|file| file.is_in(DirectoryKind::DeleteDelta));
@@ -91,7 +93,7 @@ fn plain_file(entry: Entry, directory: Option<DirectoryName>) -> Result<DataFile
     let bucket = match FileName::parse(&entry.name) {
         Some(FileName::Plain { bucket }) if bucket <= MAX_BUCKET && statement <= MAX_STATEMENT => bucket,
         _ => {
-            return Err(Error::damaged("Hive gives no file of an ACID table such a name, so its rows have no ids")
+            return Err(Error::damaged("Hive gives no file of a full ACID table such a name, so its rows have no ids")
                 .at(&entry.location));
         }
     };
@@ -100,7 +102,8 @@ fn plain_file(entry: Entry, directory: Option<DirectoryName>) -> Result<DataFile
     Ok(DataFile { orc, directory, after: i64::MIN, bucket, first_plain_row: Some(first) })
 }
 
-fn files_in(storage: &Storage, directory: &Directory) -> Result<Vec<DataFile>> {
+/// Unless the table is known to be full ACID, a strange file may be the data of an insert-only one.
+fn files_in(storage: &Storage, directory: &Directory, is_full_acid: bool) -> Result<Vec<DataFile>> {
     let name = directory.candidate.name;
     let entries = storage.visible_files(storage.list(&directory.entry.location)?)?;
     let (mut files, mut attempts) = (Vec::new(), BTreeMap::new());
@@ -108,7 +111,7 @@ fn files_in(storage: &Storage, directory: &Directory) -> Result<Vec<DataFile>> {
         match FileName::parse(&entry.name) {
             Some(FileName::Events { bucket, attempt }) => drop(attempts.insert((bucket, attempt), entry)),
             _ if entry.length == 0 => {}
-            None if name.kind != DirectoryKind::Base => {
+            None if is_full_acid && name.kind != DirectoryKind::Base => {
                 tracing::warn!("{}: skipped, as Hive skips a file of this name", entry.location)
             }
             _ => files.push(plain_file(entry.clone(), Some(name))?),

@@ -5,20 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
-use hive_acid_orc::{Field, Losses, Type};
+use hive_acid_orc::{Losses, Type};
 
 use super::files::DataFile;
 use super::listing::Listing;
 use super::orc_file::OrcFile;
 use super::read::{EventStream, FileRead, Reading, match_columns};
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, ErrorKind, Result};
 use crate::events::Events;
 use crate::format::lazy_text::TextSyntax;
-use crate::format::parquet::{ParquetFile, combine_timestamps};
+use crate::format::parquet::ParquetFile;
 use crate::layout::RowId;
 use crate::layout::names::DirectoryKind;
+use crate::layout::select::View;
 use crate::metastore::FileFormat;
-use crate::schema::text::NANOS_PER_SECOND;
 use crate::storage::{Entry, Storage};
 use crate::table::ColumnMatching;
 
@@ -38,7 +38,7 @@ pub struct PlainFile {
 }
 
 impl PlainFile {
-    pub fn all(storage: &Storage, listing: &Listing, format: &FileFormat) -> Result<Vec<Self>> {
+    pub fn all(storage: &Storage, listing: &Listing, view: &View, format: &FileFormat) -> Result<Vec<Self>> {
         let mut entries =
             if listing.base().is_none() { storage.visible_files(listing.originals.clone())? } else { Vec::new() };
         for (directory, _) in listing.live() {
@@ -46,6 +46,14 @@ impl PlainFile {
                 return Err(
                     Error::damaged("an insert-only table cannot have a delete delta").at(&directory.entry.location)
                 );
+            }
+            let name = directory.candidate.name;
+            if name.min < name.max && name.max > view.write_ids.settled() {
+                let message = format!(
+                    "the history of snapshot {} is gone: this compaction has mixed it with later rows",
+                    view.write_ids
+                );
+                return Err(Error::new(ErrorKind::NotFound, message).at(&directory.entry.location));
             }
             entries.extend(storage.visible_files(storage.list(&directory.entry.location)?)?);
         }
@@ -116,25 +124,7 @@ impl PlainFile {
             positions[column].map(|at| (decoded.partition_point(|&other| other < at), file.fields()[at].ty.clone()))
         };
         let sources = reading.columns.iter().map(source).collect();
-
-        // Hive stores a wall-clock time as the instant that it is in the writer's zone.
-        let batches = file.read(&decoded, self.range.clone())?;
-        let Some(zone) = file.property("writer.time.zone").filter(|_| file.has_int96()) else {
-            return Ok((Box::new(batches), sources));
-        };
-        let zone = hive_acid_orc::Zone::named(zone)?;
-        let fields: Vec<Field> = decoded.iter().map(|&at| file.fields()[at].clone()).collect();
-        let wall_clock = move |nanos: i128, _| {
-            nanos + i128::from(zone.offset_at(nanos.div_euclid(NANOS_PER_SECOND) as i64)) * NANOS_PER_SECOND
-        };
-        let shift = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
-            let arrays = arrays
-                .iter()
-                .zip(&fields)
-                .map(|(array, field)| combine_timestamps(array, array, &field.ty, &wall_clock));
-            Ok((arrays.collect::<Result<_>>()?, rows))
-        };
-        Ok((Box::new(batches.map(move |batch| shift(batch?))), sources))
+        Ok((Box::new(file.read(&decoded, self.range.clone(), reading.spec.calendar.unwrap_or_default())?), sources))
     }
 
     fn text(&self, storage: &Storage, syntax: TextSyntax, reading: &Arc<Reading>) -> Result<Columns> {

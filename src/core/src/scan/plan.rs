@@ -29,6 +29,7 @@ pub struct Planner {
     pub plan: Arc<Plan>,
     pub view: View,
     pub base_only: bool,
+    pub trust_buckets: bool,
     pub split_bytes: u64,
 }
 
@@ -65,14 +66,18 @@ impl Planner {
         }
         let work: Vec<Work> = match spec.acid {
             Some(AcidFormat::InsertOnly) => {
-                let files = PlainFile::all(&self.storage, &listing, &partition.format)?;
+                let files = PlainFile::all(&self.storage, &listing, &self.view, &partition.format)?;
                 files
                     .iter()
                     .flat_map(|file| self.ranges(file.orc.length).filter_map(|range| file.part(range)))
                     .map(Work::InsertOnly)
                     .collect()
             }
-            _ => self.sources(&listing, partition.has_table_buckets)?.into_iter().map(Work::Acid).collect(),
+            _ => self
+                .sources(&listing, self.trust_buckets && partition.has_table_buckets)?
+                .into_iter()
+                .map(Work::Acid)
+                .collect(),
         };
         let name: Arc<str> = partition.name.as_str().into();
         Ok(work
@@ -86,13 +91,13 @@ impl Planner {
         (0..length.div_ceil(size)).map(move |split| split * size..(split + 1).saturating_mul(size))
     }
 
-    fn sources(&self, listing: &Listing, has_table_buckets: bool) -> Result<Vec<Source>> {
+    fn sources(&self, listing: &Listing, trust_buckets: bool) -> Result<Vec<Source>> {
         let reading = &self.plan.reading;
         let mut files = PartitionFiles::new(&self.storage, listing, reading.spec.acid)?;
         // After a change of the bucket count, old partitions keep their files. Plain files may never have been hashed.
         let count = reading.spec.buckets.as_ref().map_or(0, |buckets| buckets.count);
         let hashed =
-            has_table_buckets && files.data.iter().all(|file| file.bucket < count && file.first_plain_row.is_none());
+            trust_buckets && files.data.iter().all(|file| file.bucket < count && file.first_plain_row.is_none());
         if let Some(wanted) = wanted_buckets(&reading.spec, &reading.predicate).filter(|_| hashed) {
             files.data.retain(|file| wanted.contains(&file.bucket));
         }

@@ -14,7 +14,7 @@ use crate::layout::{RowId, ValidIds};
 use crate::predicate::Predicate;
 use crate::schema::{Conversion, convert};
 use crate::storage::Storage;
-use crate::table::{ColumnMatching, TableSpec};
+use crate::table::{AcidFormat, ColumnMatching, TableSpec};
 
 pub type EventStream = Box<dyn Iterator<Item = Result<Events>> + Send>;
 
@@ -183,7 +183,8 @@ impl Shape {
         let projection = Projection::new(tail.schema(), &paths.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         let mut options = ReadOptions::default();
         options.form = if converts { Form::Stored } else { reading.form };
-        let from_hive_3 = tail.user_metadata("hive.acid.version").is_some();
+        let from_hive_3 =
+            tail.user_metadata("hive.acid.version").is_some() || reading.spec.acid == Some(AcidFormat::InsertOnly);
         options.default_calendar =
             reading.spec.calendar.unwrap_or(if from_hive_3 { Calendar::Proleptic } else { Calendar::Hybrid });
         Ok((

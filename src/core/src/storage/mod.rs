@@ -181,7 +181,7 @@ impl std::io::Read for FileReader {
     }
 }
 
-/// A hidden directory of work in progress. It is removed, with whatever is still in it, when this is dropped.
+/// A directory of work in progress. It is removed, with whatever is still in it, when this is dropped.
 #[derive(Debug)]
 pub struct Scratch {
     storage: Storage,

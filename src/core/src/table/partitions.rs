@@ -1,17 +1,15 @@
 //! Between the names of partitions and their values.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, BinaryArray, new_null_array};
-use hive_acid_orc::{Field, Form, Type};
+use arrow::array::{Array, ArrayRef, BinaryArray};
+use hive_acid_orc::{Field, Type};
 
 use crate::error::{Error, Result};
 use crate::layout::partition_path::{self, NULL_PARTITION};
 use crate::predicate::{Facts, Predicate};
-use crate::schema::text::print;
-use crate::schema::{Conversion, convert, scalar};
+use crate::schema::scalar;
+use crate::schema::text::{parse_leniently, print};
 
-/// One array of one value, in the stored form, for each partition column.
+/// One array of one value, in the stored form, for each partition column. Text is cast as Hive casts it.
 pub fn partition_values(columns: &[Field], name: &str) -> Result<Vec<ArrayRef>> {
     if columns.is_empty() && name.is_empty() {
         return Ok(Vec::new());
@@ -25,12 +23,9 @@ pub fn partition_values(columns: &[Field], name: &str) -> Result<Vec<ArrayRef>> 
         return Err(Error::invalid(format_args!("'{name}' does not name a partition: {expected}")));
     };
     let value = |(column, (_, text)): (&Field, (String, String))| {
-        let text: ArrayRef = Arc::new(BinaryArray::from(vec![(text != NULL_PARTITION).then_some(text.as_bytes())]));
-        // Hive, too, reads a value that is not of its column's type as null.
-        let value = convert(&text, &Type::String, &column.ty, Conversion::Exact);
-        value.unwrap_or_else(|_| new_null_array(&column.ty.to_arrow(Form::Stored), 1))
+        parse_leniently(&BinaryArray::from(vec![(text != NULL_PARTITION).then_some(text.as_bytes())]), &column.ty)
     };
-    Ok(columns.iter().zip(pairs).map(value).collect())
+    columns.iter().zip(pairs).map(value).collect()
 }
 
 /// The name that Hive's INSERT gives the partition of each of `rows`.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Backoff, Lease, TableView, Txn};
 use crate::config::Settings;
@@ -117,11 +118,13 @@ async fn attempt(client: &Client, accesses: &Accesses, expected: Vec<Found>, set
         let tables = look_up(client, accesses).await?;
         let more: Vec<_> = partition_locks(&tables, &mut locked).collect();
         let done = more.is_empty() || relocks == RELOCKS;
-        match lease.txn() {
-            _ if more.is_empty() => {}
-            Some(_) => drop(lease.lock(more, settings.lock_timeout).await?),
-            None => outer_locks.push(Lease::lock_alone(client, more, settings.lock_timeout).await?),
-        }
+        // Waiting here could be for one who waits for our first lock, so we would rather start again.
+        let relocked = match lease.txn() {
+            _ if more.is_empty() => Ok(()),
+            Some(_) => lease.lock(more, Duration::ZERO).await.map(drop),
+            None => Lease::lock_alone(client, more, Duration::ZERO).await.map(|lock| outer_locks.push(lock)),
+        };
+        relocked.map_err(|error| if error.kind() == ErrorKind::Blocked { Error::conflict(error) } else { error })?;
         if done {
             break (txns, views, tables);
         }
@@ -146,7 +149,7 @@ async fn attempt(client: &Client, accesses: &Accesses, expected: Vec<Found>, set
             if overtaken && (waited || access.operation >= Operation::Update) {
                 return Err(Error::conflict(format_args!("later writes to {name} keep committing first")));
             }
-            view.write_ids = view.write_ids.including(write_id);
+            view = View::reader(view.write_ids.including(write_id), view.txns);
             write = Some(TableWrite {
                 table: name.clone(),
                 txn,

@@ -12,7 +12,7 @@ pub use event_file::{EventFile, create_acid_directory};
 use hive_acid_orc::WriteOptions;
 pub use publish::{check_not_hidden, existing_names, publish};
 use serde::{Deserialize, Serialize};
-pub use writer::Writer;
+pub use writer::{Deleted, Writer};
 
 use crate::layout::names::{DirectoryName, staging_directory};
 use crate::storage::Location;

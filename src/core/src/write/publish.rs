@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use hive_acid_orc::{Field, Type};
+use hive_acid_orc::Field;
 
 use super::Staged;
 use crate::error::{Error, Result};
 use crate::layout::ValidIds;
 use crate::layout::names::{DirectoryKind, DirectoryName};
+use crate::layout::partition_path::NULL_PARTITION;
 use crate::storage::{Location, Storage};
 use crate::table::canonical_partition;
 
 /// The name of each directory's partition. A partition that exists may spell its values otherwise, as `month=01` does.
 pub fn existing_names(columns: &[Field], existing: &[String], staged: &[Staged]) -> Result<Vec<String>> {
-    if columns.iter().all(|column| column.ty == Type::String) {
-        return Ok(staged.iter().map(|staged| staged.partition.clone()).collect());
-    }
     let mut spellings: HashMap<String, Vec<&String>> = HashMap::new();
     for name in existing {
         spellings.entry(canonical_partition(columns, name)?).or_default().push(name);
@@ -23,6 +21,10 @@ pub fn existing_names(columns: &[Field], existing: &[String], staged: &[Staged])
     let name = |staged: &Staged| match spellings.get(&staged.partition).map_or(&[][..], Vec::as_slice) {
         [first, second, ..] if staged.name.kind != DirectoryKind::Delta => {
             Err(Error::unsupported(format_args!("changing rows of {first} and {second}, which have the same values,")))
+        }
+        // What reads as null because it is no value of its type is not the null partition.
+        _ if staged.name.kind != DirectoryKind::DeleteDelta && staged.partition.contains(NULL_PARTITION) => {
+            Ok(staged.partition.clone())
         }
         names => Ok(names
             .iter()

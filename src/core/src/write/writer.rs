@@ -1,6 +1,7 @@
 //! Runs one write task.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
@@ -20,12 +21,15 @@ use crate::storage::{Location, Scratch, Storage};
 const MOST_OPEN_FILES: usize = 32;
 const BATCH_ROWS: usize = 8192;
 
+/// The rows that a statement deletes, by file.
+pub type Deleted = BTreeMap<Target, RowSet>;
+
 /// Dropping it removes what it wrote.
 pub struct Writer {
     output: Output,
     spool: Spool,
     /// A set sorts the deletes of a file, and drops repeated ones.
-    deletes: BTreeMap<Target, RowSet>,
+    deletes: Deleted,
     scratch: Scratch,
 }
 
@@ -97,7 +101,13 @@ impl Writer {
     }
 
     /// The caller removes the task's staging directory once it is done with the result.
-    pub fn finish(mut self) -> Result<WriteResult> {
+    ///
+    /// What `earlier` statements deleted is left out: Hive's vectorized reader loses deletes if two files share one.
+    pub fn finish(mut self, earlier: &[Arc<Deleted>]) -> Result<(WriteResult, Deleted)> {
+        self.deletes.retain(|target, rows| {
+            earlier.iter().filter_map(|earlier| earlier.get(target)).for_each(|gone| rows.remove_all(gone));
+            rows.iter().next().is_some()
+        });
         let mut inserted = self.output.close_files()?;
         while self.spool.take_one(|target, rows| self.output.insert(target, &rows))? {
             inserted += self.output.close_files()?;
@@ -114,7 +124,10 @@ impl Writer {
             location,
         };
         self.scratch.keep();
-        Ok(WriteResult { directories: directories.into_iter().map(staged).collect(), inserted, deleted })
+        Ok((
+            WriteResult { directories: directories.into_iter().map(staged).collect(), inserted, deleted },
+            self.deletes,
+        ))
     }
 }
 

@@ -80,6 +80,8 @@ async fn cleaning_takes_aborted_writes_and_leaves_open_ones_and_strangers() {
     fixture.insert_in(&mut aborted, &rows([2])).await;
     fixture.insert_in(&mut open, &rows([3])).await;
     aborted.abort().await.unwrap();
+    // What a killed process would have left.
+    std::fs::create_dir(fixture.path().join("delta_0000002_0000002_0000")).unwrap();
     let mut unfinished = open.statement(&fixture.name).await.unwrap();
     unfinished.insert(&rows([4])).await.unwrap();
 
@@ -109,4 +111,37 @@ async fn retained_history_can_be_read_and_cleaned_history_is_an_error() {
     assert_eq!(ids(past().await).await, [1, 2]);
     clean(&fixture).await.unwrap();
     assert!(past().await.plan().await.unwrap_err().to_string().contains("the history of snapshot 1 is gone"));
+}
+
+#[tokio::test]
+async fn the_time_before_a_cleaned_overwrite_is_an_error_however_it_is_named() {
+    let fixture = Fixture::with_ids([1]).await;
+    let mut overwrite = fixture.begin(Operation::Overwrite).await;
+    fixture.insert_in(&mut overwrite, &rows([2])).await;
+    overwrite.commit().await.unwrap();
+    let past = async |ids: &str| fixture.table.snapshot_at(&ids.parse().unwrap()).await.unwrap().scan();
+    assert_eq!(ids(past("2:2").await).await, [1]);
+
+    clean(&fixture).await.unwrap();
+    for ids in ["1", "2:2", "2::2"] {
+        assert_eq!(past(ids).await.plan().await.unwrap_err().kind(), ErrorKind::NotFound, "{ids}");
+    }
+}
+
+#[tokio::test]
+async fn history_with_gaps_in_its_ids_is_read_until_a_cleaner_begins() {
+    let fixture = Fixture::with_ids([1]).await;
+    fixture.begin(Operation::Insert).await.commit().await.unwrap();
+    fixture.insert(&rows([3])).await;
+    let reader = fixture.table.snapshot().await.unwrap();
+    fixture.insert(&rows([4])).await;
+    fixture.compact().await;
+    assert_eq!(ids(reader.scan()).await, [1, 3]);
+
+    let (delta, hidden) = ("delta_0000003_0000003_0000", "_hive_acid_txn_9_cleaning_delta_0000003_0000003_0000");
+    std::fs::rename(fixture.path().join(delta), fixture.path().join(hidden)).unwrap();
+    assert!(reader.scan().plan().await.is_err());
+    std::fs::rename(fixture.path().join(hidden), fixture.path().join(delta)).unwrap();
+    std::fs::remove_dir_all(fixture.path().join("delta_0000001_0000001_0000")).unwrap();
+    assert!(reader.scan().plan().await.is_err());
 }

@@ -1,5 +1,5 @@
 use arrow::array::RecordBatch;
-use hive_acid::{Bucketing, Column, ErrorKind, Operation, TableDefinition};
+use hive_acid::{Bucketing, Column, ErrorKind, Operation, Settings, TableDefinition, Warehouse};
 
 use crate::fixture::{Fixture, batches, definition, ids, longs, rows};
 
@@ -124,4 +124,43 @@ async fn more_files_than_memory_holds_get_one_file_each() {
     }
     let directories = fixture.table.snapshot().await.unwrap().inspect().await.unwrap();
     assert_eq!(directories.iter().map(|directory| directory.files).collect::<Vec<_>>(), [2; 50]);
+}
+
+#[tokio::test]
+async fn a_row_is_deleted_in_one_file_only() {
+    let fixture = Fixture::with_ids([1, 2]).await;
+    let mut transaction = fixture.begin(Operation::Update).await;
+    let found = batches(transaction.snapshot(&fixture.name).unwrap().scan().row_ids(true)).await.remove(0);
+    for (rows, deleted) in [(found.slice(0, 1), 1), (found.clone(), 1), (found, 0)] {
+        let mut statement = transaction.statement(&fixture.name).await.unwrap();
+        statement.delete(&rows).await.unwrap();
+        assert_eq!(statement.finish().await.unwrap().deleted, deleted);
+    }
+    assert_eq!(fixture.names().len(), 3);
+    drop(transaction);
+    assert_eq!(fixture.names().len(), 1);
+}
+
+#[tokio::test]
+async fn a_reader_that_finds_new_partitions_does_not_deadlock_with_a_drop() {
+    let mut table = definition("id bigint");
+    table.partition_columns = Column::parse_list("p bigint").unwrap();
+    let fixture = Fixture::new(table).await;
+    let warehouse = Warehouse::embedded(fixture.path().parent().unwrap(), Settings::default()).await.unwrap();
+    let mut overwrite = fixture.begin(Operation::Overwrite).await;
+    let pause = |turns: u64| tokio::time::sleep(std::time::Duration::from_millis(200 * turns));
+
+    let read = async { warehouse.table(&fixture.name).await?.snapshot().await.map(drop) };
+    let drop_table = async { (pause(1).await, warehouse.drop_table(&fixture.name).await).1 };
+    let write = async {
+        pause(2).await;
+        fixture
+            .insert_in(&mut overwrite, &RecordBatch::try_from_iter([("id", longs([1])), ("p", longs([1]))]).unwrap())
+            .await;
+        overwrite.commit().await.unwrap();
+    };
+    let (read, dropped, ()) = tokio::join!(read, drop_table, write);
+
+    dropped.unwrap();
+    assert!(read.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::NotFound), "{read:?}");
 }

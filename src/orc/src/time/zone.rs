@@ -75,7 +75,8 @@ impl Zone {
         self.rules.as_ref().map_or(self.standard_offset, |rules| offset_at(rules, instant))
     }
 
-    pub(crate) fn offset(&self, instant: i64) -> i64 {
+    /// The same as `java.util.TimeZone` has it, with no history before 1900.
+    pub fn offset(&self, instant: i64) -> i64 {
         match &self.rules {
             Some(rules) if instant >= YEAR_1900 => offset_at(rules, instant),
             _ => self.standard_offset,

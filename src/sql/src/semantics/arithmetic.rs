@@ -1,74 +1,131 @@
 //! Operators whose result, or its type, is another in Hive.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue, internal_err};
 use datafusion::error::Result;
+use datafusion::functions::math::expr_fn::iszero;
 use datafusion::functions_nested::expr_fn::array_element;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit, when};
-use datafusion::sql::sqlparser::ast::BinaryOperator::*;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, GetFieldAccess, Operator, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+    Volatility, binary_expr, cast, lit, when,
+};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
 use hive_acid::Type;
 
 use super::cast::Cast;
-use super::comparison::common_type;
-use super::decimal_division::divide_decimals;
+use super::decimals;
+use super::typing::operand_type;
 use crate::error::{external, unsupported};
 
 #[derive(Debug)]
 pub struct Arithmetic(pub Cast);
 
-/// Dividing by zero gives null.
-fn unless_zero(divisor: Expr) -> Result<Expr> {
-    when(
-        datafusion::functions::math::expr_fn::iszero(datafusion::logical_expr::cast(
-            divisor.clone(),
-            DataType::Float64,
-        ))
-        .is_false(),
-        divisor,
-    )
-    .end()
+/// Stands for an operator until the types of its operands are settled. Its own type is a first guess.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Pending {
+    op: Operator,
+    guess: DataType,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Pending {
+    fn name(&self) -> &str {
+        match self.op {
+            Operator::Plus => "add",
+            Operator::Minus => "subtract",
+            Operator::Multiply => "multiply",
+            Operator::Divide => "divide",
+            Operator::Modulo => "remainder",
+            _ => "div",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.guess.clone())
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        internal_err!("{} was not given its types", self.op)
+    }
+}
+
+/// The real expression, if `call` stands for an operator.
+pub fn resolve(call: &ScalarFunction, schema: &DFSchema, casts: &Cast) -> Result<Option<Expr>> {
+    match (call.func.inner().downcast_ref::<Pending>(), call.args.as_slice()) {
+        (Some(pending), [left, right]) => operate(pending.op, [left.clone(), right.clone()], schema, casts).map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn operate(op: Operator, operands: [Expr; 2], schema: &DFSchema, casts: &Cast) -> Result<Expr> {
+    let types = [operands[0].get_type(schema)?, operands[1].get_type(schema)?];
+    let any = |test: fn(&DataType) -> bool| types.iter().any(test);
+    if let Some(exact) = decimals::operate(op, &operands, &types)? {
+        return Ok(exact);
+    }
+    let common = match op {
+        _ if any(|ty| matches!(ty, DataType::Interval(_))) => {
+            let is_months = |operand: &Expr| matches!(operand.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.days == 0 && span.nanoseconds == 0);
+            (any(DataType::is_string) || !operands.iter().any(is_months)).then_some(Type::Timestamp)
+        }
+        _ if any(DataType::is_temporal) => {
+            return Err(external(unsupported(format_args!(
+                "{op} on a date or a timestamp, other than with an interval,"
+            ))));
+        }
+        Operator::IntegerDivide if types.iter().all(DataType::is_integer) => Some(Type::BigInt),
+        Operator::IntegerDivide => return Err(external(unsupported("DIV on other than integers"))),
+        _ if op == Operator::Divide || any(DataType::is_string) => Some(Type::Double),
+        _ => operand_type(&types),
+    };
+    let convert = |operand: Expr, ty: &DataType| match &common {
+        Some(common) if !matches!(ty, DataType::Interval(_) | DataType::Timestamp(..)) => casts.to(operand, ty, common),
+        _ => operand,
+    };
+    let [left, right] = operands;
+    let (left, right) = (convert(left, &types[0]), convert(right, &types[1]));
+    let unless_zero = |divisor: Expr| when(iszero(cast(divisor.clone(), DataType::Float64)).is_false(), divisor).end();
+    Ok(match op {
+        Operator::Divide | Operator::IntegerDivide => left / unless_zero(right)?,
+        Operator::Modulo => left % unless_zero(right)?,
+        _ => binary_expr(left, op, right),
+    })
 }
 
 impl ExprPlanner for Arithmetic {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        if !matches!(expr.op, Plus | Minus | Multiply | Divide | Modulo | MyIntegerDivide | StringConcat) {
-            return Ok(PlannerResult::Original(expr));
-        }
-        let RawBinaryExpr { op, left, right } = expr;
-        let types = [left.get_type(schema)?, right.get_type(schema)?];
-        if types.iter().any(DataType::is_temporal) && op != StringConcat {
-            return match types.iter().any(|ty| matches!(ty, DataType::Interval(_))) {
-                true => Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
-                false => Err(external(unsupported(format_args!(
-                    "{op} on a date or a timestamp, other than with an interval,"
-                )))),
-            };
-        }
-        let is_exact = types.iter().all(|ty| ty.is_decimal() || ty.is_integer());
-        let common = match op {
-            StringConcat => {
+        let op = match expr.op {
+            BinaryOperator::Plus => Operator::Plus,
+            BinaryOperator::Minus => Operator::Minus,
+            BinaryOperator::Multiply => Operator::Multiply,
+            BinaryOperator::Divide => Operator::Divide,
+            BinaryOperator::Modulo => Operator::Modulo,
+            BinaryOperator::MyIntegerDivide => Operator::IntegerDivide,
+            BinaryOperator::StringConcat => {
                 let text = |operand| self.0.function().call(vec![operand, lit("string")]);
-                return Ok(PlannerResult::Original(RawBinaryExpr { op, left: text(left), right: text(right) }));
+                return Ok(PlannerResult::Planned(binary_expr(
+                    text(expr.left),
+                    Operator::StringConcat,
+                    text(expr.right),
+                )));
             }
-            Divide if is_exact && types.iter().any(DataType::is_decimal) => {
-                return divide_decimals([left, right], &types).map(PlannerResult::Planned);
-            }
-            Divide => Some(Type::Double),
-            MyIntegerDivide if types.iter().all(DataType::is_integer) => Some(Type::BigInt),
-            MyIntegerDivide => return Err(external(unsupported("DIV on other than integers"))),
-            _ if types.iter().any(DataType::is_string) => Some(Type::Double),
-            _ => common_type(&types),
+            _ => return Ok(PlannerResult::Original(expr)),
         };
-        let (left, right) = match &common {
-            Some(common) => (self.0.to(left, &types[0], common), self.0.to(right, &types[1], common)),
-            None => (left, right),
-        };
-        Ok(match op {
-            Divide | MyIntegerDivide => PlannerResult::Planned(left / unless_zero(right)?),
-            Modulo => PlannerResult::Planned(left % unless_zero(right)?),
-            _ => PlannerResult::Original(RawBinaryExpr { op, left, right }),
-        })
+        let operands = [expr.left, expr.right];
+        let guess = operate(op, operands.clone(), schema, &self.0)?.get_type(schema)?;
+        let pending = Pending { op, guess, signature: Signature::any(2, Volatility::Immutable) };
+        Ok(PlannerResult::Planned(Expr::ScalarFunction(ScalarFunction::new_udf(
+            Arc::new(pending.into()),
+            operands.into(),
+        ))))
     }
 
     /// Arrays count from 0.

@@ -34,7 +34,9 @@ impl Cast {
     pub fn to(&self, expr: Expr, from: &DataType, to: &Type) -> Expr {
         match to.to_arrow(Form::Presented) {
             target if target == *from => expr,
-            target if from.is_numeric() || from.is_null() => datafusion::logical_expr::cast(expr, target),
+            target if from.is_numeric() && target.is_numeric() || from.is_null() => {
+                datafusion::logical_expr::cast(expr, target)
+            }
             _ => self.0.call(vec![expr, lit(to.to_string())]),
         }
     }

@@ -2,19 +2,24 @@
 
 mod arithmetic;
 mod cast;
-mod comparison;
-mod decimal_division;
+mod decimals;
 mod functions;
 mod rewrite;
+mod scalar_functions;
+mod subqueries;
+mod typing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::Field as ArrowField;
+use arrow::array::{ArrayRef, make_array};
+use arrow::datatypes::{DataType, Field as ArrowField};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
 use hive_acid::internal::hive_type;
 use hive_acid::{Field, Form, Type};
 pub use rewrite::rewrite;
@@ -40,12 +45,46 @@ pub fn context(database: &str, strict: bool) -> Result<SessionContext> {
     let mut state =
         SessionStateBuilder::new().with_config(config).with_default_features().with_expr_planners(planners).build();
     state.register_udf(cast.function())?;
-    state.register_udf(functions::size())?;
-    state.register_function_rewrite(Arc::new(comparison::Comparisons(cast)))?;
+    state.register_udf(scalar_functions::size())?;
+    state.register_udf(scalar_functions::substr())?;
     Ok(SessionContext::new_with_state(state))
 }
 
+/// Plans a query that [`rewrite`] has been through.
+pub async fn plan(context: &SessionContext, query: Statement, strict: bool) -> Result<LogicalPlan> {
+    typing::Typing(cast::Cast::new(strict)).apply(context.state().statement_to_plan(query).await?)
+}
+
+fn in_lower_case(ty: &Type) -> Type {
+    match ty {
+        Type::Array(element) => Type::Array(Box::new(in_lower_case(element))),
+        Type::Map(key, value) => Type::Map(key.clone(), Box::new(in_lower_case(value))),
+        Type::Struct(members) => Type::Struct(
+            members.iter().map(|member| Field::new(member.name.to_lowercase(), in_lower_case(&member.ty))).collect(),
+        ),
+        Type::Union(variants) => Type::Union(variants.iter().map(in_lower_case).collect()),
+        _ => ty.clone(),
+    }
+}
+
+/// The same values under the member names of `ty`.
+pub fn renamed(array: &ArrayRef, ty: &DataType) -> hive_acid::Result<ArrayRef> {
+    let members: Vec<&DataType> = match ty {
+        _ if array.data_type() == ty => return Ok(array.clone()),
+        DataType::Struct(members) => members.iter().map(|member| member.data_type()).collect(),
+        DataType::List(item) | DataType::Map(item, _) => vec![item.data_type()],
+        _ => Vec::new(),
+    };
+    let data = array.to_data();
+    let children =
+        data.child_data().iter().zip(members).map(|(child, ty)| Ok(renamed(&make_array(child.clone()), ty)?.to_data()));
+    let children = children.collect::<hive_acid::Result<_>>()?;
+    Ok(make_array(data.into_builder().data_type(ty.clone()).child_data(children).build()?))
+}
+
+/// Queries name the members of structs in any case. Files must keep the table's, or Hive reads them as null.
 pub fn presented_field(field: &Field) -> ArrowField {
+    let field = Field::new(&field.name, in_lower_case(&field.ty));
     let arrow = field.to_arrow(Form::Presented);
     match hive_type(arrow.data_type()).is_ok_and(|ty| ty == field.ty) || matches!(field.ty, Type::Varchar(_)) {
         true => arrow,

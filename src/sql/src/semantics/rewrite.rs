@@ -38,7 +38,7 @@ impl VisitorMut for Rewriter {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.named_queries
             .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.to_lowercase()));
-        ControlFlow::Continue(())
+        flow(check_body(&query.body))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -104,6 +104,42 @@ impl VisitorMut for Rewriter {
     }
 }
 
+fn check_body(body: &SetExpr) -> Result<()> {
+    match body {
+        SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+            Err(unsupported(format_args!("{op} ALL")))
+        }
+        SetExpr::SetOperation { left, right, .. } => check_body(left).and(check_body(right)),
+        SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Ok(()),
+        _ => Err(unsupported("WITH before a statement that writes, rather than before its SELECT,")),
+    }
+}
+
+fn string_literal(expr: &mut Expr) -> Option<&mut String> {
+    match expr {
+        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text),
+        _ => None,
+    }
+}
+
+/// In Java, these classes have only ASCII characters.
+fn with_ascii_classes(pattern: &str) -> String {
+    let classes = [('w', "word"), ('d', "digit"), ('s', "space")];
+    let spell = |piece: &str| {
+        let spelled = |piece: String, (letter, name): &(char, &str)| {
+            piece
+                .replace(&format!("\\{letter}"), &format!("[[:{name}:]]"))
+                .replace(&format!("\\{}", letter.to_ascii_uppercase()), &format!("[[:^{name}:]]"))
+        };
+        classes.iter().fold(piece.to_owned(), spelled)
+    };
+    pattern.split(r"\\").map(spell).collect::<Vec<_>>().join(r"\\")
+}
+
+fn negated_if(negated: bool, condition: Option<Expr>) -> Result<Option<Expr>> {
+    if negated { fill("NOT $1", &Vec::from_iter(&condition)) } else { Ok(condition) }
+}
+
 fn fill(template: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
     let mut filled = parse_expression(template)?;
     let _ = visit_expressions_mut(&mut filled, |expr| {
@@ -146,9 +182,23 @@ fn translated(expr: &mut Expr) -> Result<Option<Expr>> {
         }
         Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => fill("NOT $1", &[expr]),
         Expr::RLike { negated, expr, pattern, .. } => {
-            let matches = call("rlike", &[expr, pattern])?;
-            if *negated { fill("NOT $1", &Vec::from_iter(&matches)) } else { Ok(matches) }
+            string_literal(pattern).into_iter().for_each(|pattern| *pattern = with_ascii_classes(pattern));
+            negated_if(*negated, call("rlike", &[expr, pattern])?)
         }
+        Expr::Like { negated, any: false, expr, pattern, escape_char: None } => {
+            negated_if(*negated, call("like", &[expr, pattern])?)
+        }
+        // DataFusion takes a member's name after a subscript or a call only as a string.
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let is_name = matches!(**root, Expr::Identifier(_));
+            for access in access_chain.iter_mut().skip_while(|access| is_name && matches!(access, AccessExpr::Dot(_))) {
+                if let AccessExpr::Dot(Expr::Identifier(name)) = access {
+                    *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(name.value.to_lowercase())));
+                }
+            }
+            Ok(None)
+        }
+        Expr::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => call("trim", &[expr]),
         Expr::Substring { expr, substring_from, substring_for, .. } => call(
             "substr",
             &[&*expr].into_iter().chain(&*substring_from).chain(&*substring_for).map(AsRef::as_ref).collect::<Vec<_>>(),
@@ -157,11 +207,18 @@ fn translated(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => call("ceil", &[expr]),
         Expr::Extract { field, expr, .. } => call(&field.to_string().to_lowercase(), &[expr]),
         Expr::Function(function) => {
-            let listed = match &function.args {
-                FunctionArguments::List(list) => list.args.as_slice(),
-                _ => &[],
-            };
             let name = function.name.to_string().to_lowercase().replace('`', "");
+            let listed = match &mut function.args {
+                FunctionArguments::List(list) => list.args.as_mut_slice(),
+                _ => &mut [],
+            };
+            for key in listed.iter_mut().step_by(2).filter(|_| name == "named_struct") {
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(key)) = key
+                    && let Some(key) = string_literal(key)
+                {
+                    *key = key.to_lowercase();
+                }
+            }
             if let Some(Translation::Name(own)) = translate(&name, listed.len()) {
                 function.name = Ident::new(own).into();
                 // DataFusion's ranks are unsigned, which no type of Hive is.

@@ -8,7 +8,7 @@ mod script;
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Value};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -72,6 +72,15 @@ impl Dialect for HiveQl {
 
     fn supports_select_wildcard_except(&self) -> bool {
         true
+    }
+
+    /// `^` binds tighter than `*`, and `||` less tightly than `+`.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::Caret => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
+            Token::StringConcat => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            _ => None,
+        }
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
@@ -206,6 +215,7 @@ impl<'a> Input<'a> {
 }
 
 pub fn parse(statement: &ScriptStatement, database: &str) -> Result<Statement> {
+    statement.check_depth()?;
     let mut input = Input::new(statement, database);
     let parsed = input.statement()?;
     input.end(parsed)
@@ -214,6 +224,7 @@ pub fn parse(statement: &ScriptStatement, database: &str) -> Result<Statement> {
 fn parse_part<T>(text: &str, part: impl FnOnce(&mut Input) -> Result<T>) -> Result<T> {
     let [statement] =
         split_script(text, &[])?.try_into().map_err(|_| invalid(format_args!("'{text}' is not one expression")))?;
+    statement.check_depth()?;
     let mut input = Input::new(&statement, "");
     let parsed = part(&mut input)?;
     input.end(parsed)

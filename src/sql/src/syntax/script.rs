@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use hive_acid::Result;
 
 use super::HiveQl;
 use crate::error::{from_parser, invalid};
 
+/// Counted in ANDs and ORs. Other operators take more stack each.
+const DEEPEST: usize = 500;
 const SUFFIXES: [(&str, &str); 4] = [("Y", "TINYINT"), ("S", "SMALLINT"), ("D", "DOUBLE"), ("F", "FLOAT")];
 
 /// One statement of a script. It prints as its number, its line and its first words.
@@ -15,6 +18,41 @@ const SUFFIXES: [(&str, &str); 4] = [("Y", "TINYINT"), ("S", "SMALLINT"), ("D", 
 pub struct ScriptStatement {
     number: usize,
     pub(super) tokens: Vec<TokenWithSpan>,
+}
+
+impl ScriptStatement {
+    /// Each operator of a chain makes the tree one deeper, and trees are walked by recursion.
+    pub(super) fn check_depth(&self) -> Result<()> {
+        // For each open parenthesis: the operators since the last comma, and those that join queries.
+        let mut chains = vec![(0, 0)];
+        for TokenWithSpan { token, span } in &self.tokens {
+            match (token, chains.last_mut()) {
+                (Token::LParen, _) => chains.push((0, 0)),
+                (Token::RParen, _) => drop(chains.pop()),
+                (Token::Comma, Some((operators, _))) => *operators = 0,
+                (Token::Word(word), Some((operators, queries))) => match word.keyword {
+                    Keyword::AND | Keyword::OR | Keyword::DIV => *operators += 1,
+                    Keyword::WHEN => *operators = 0,
+                    Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN => {
+                        (*operators, *queries) = (0, *queries + 1)
+                    }
+                    _ => {}
+                },
+                (
+                    Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod | Token::StringConcat,
+                    Some((operators, _)),
+                ) => *operators += 4,
+                _ => {}
+            }
+            if chains.iter().map(|(operators, queries)| operators + 4 * queries).sum::<usize>() > DEEPEST {
+                return Err(invalid(format_args!(
+                    "line {}: too many operators in a row; a long list of values fits in IN (…)",
+                    span.start.line
+                )));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for ScriptStatement {
@@ -43,6 +81,8 @@ pub fn split_script(script: &str, variables: &[(String, String)]) -> Result<Vec<
             Token::Word(word) if word.quote_style.is_some() => {
                 push(Token::make_word(&word.value.replace("``", "`").to_lowercase(), Some('`')))
             }
+            // In Hive it is a name like any other.
+            Token::Word(word) if word.keyword == Keyword::TOP => push(Token::make_word("top", Some('`'))),
             Token::Number(digits, _) => match raw
                 .next_if(suffix)
                 .map(|suffix| suffix.to_string().to_uppercase())

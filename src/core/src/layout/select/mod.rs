@@ -11,17 +11,24 @@ pub struct View {
     pub write_ids: ValidIds,
     /// Decides whether a `_v` directory is visible.
     pub txns: ValidIds,
+    /// The writes that may have committed by now, which for an earlier snapshot are more than it sees.
+    pub committed: ValidIds,
     /// A compactor takes a delta whole or not at all.
     pub whole_ranges: bool,
 }
 
 impl View {
     pub fn reader(write_ids: ValidIds, txns: ValidIds) -> Self {
-        Self { write_ids, txns, whole_ranges: false }
+        Self { committed: write_ids.clone(), write_ids, txns, whole_ranges: false }
+    }
+
+    /// With no Metastore, whatever is on disk and is not known to be aborted may have committed.
+    pub fn of_directory(write_ids: ValidIds) -> Self {
+        Self { committed: ValidIds::new(i64::MAX, [], write_ids.aborted()), ..Self::reader(write_ids, ValidIds::all()) }
     }
 
     pub fn for_compactor(&self) -> Self {
-        Self { write_ids: self.write_ids.for_compactor(), txns: self.txns.clone(), whole_ranges: true }
+        Self { write_ids: self.write_ids.for_compactor(), whole_ranges: true, ..self.clone() }
     }
 
     /// Whether the state of this base depends on whether a compaction or an overwrite made it.
@@ -152,9 +159,9 @@ fn history(candidates: &[Candidate], states: &[State], base: Option<usize>, view
         let Candidate { name, compacted } = candidates[index];
         let committed = match name.visibility {
             Some(txn) => view.txns.is_valid(txn),
-            None => compacted || name.max > ids.high_watermark(),
+            None => compacted || name.max > ids.high_watermark() || view.committed.is_valid(name.max),
         };
-        name.kind == DirectoryKind::Base && states[index] == State::Unseen && committed
+        name.kind == DirectoryKind::Base && matches!(states[index], State::Unseen | State::Aborted) && committed
     };
     let oldest = (0..candidates.len()).filter(too_new).min_by_key(|&index| candidates[index].name.max);
     let Some(oldest) = oldest.filter(|_| base.is_none()) else { return History::Whole };

@@ -1,0 +1,36 @@
+//! `x IN (subquery)` can be null. DataFusion gets that right only where null is as good as false, or in a plain NOT IN.
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+
+use crate::error::{external, unsupported};
+
+pub fn check(node: &LogicalPlan) -> Result<()> {
+    let is_safe = match node {
+        LogicalPlan::Filter(filter) => is_safe(&filter.predicate, true)?,
+        _ => !node.expressions().iter().map(has_test).collect::<Result<Vec<_>>>()?.contains(&true),
+    };
+    let refusal = "IN with a subquery outside a plain condition, or NOT IN with one that is correlated or under OR (use NOT EXISTS),";
+    if is_safe { Ok(()) } else { Err(external(unsupported(refusal))) }
+}
+
+fn has_test(expr: &Expr) -> Result<bool> {
+    expr.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_) | Expr::SetComparison(_))))
+}
+
+/// `required` means that no row passes unless `condition` holds.
+fn is_safe(condition: &Expr, required: bool) -> Result<bool> {
+    Ok(match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            let required = required && *op == Operator::And;
+            is_safe(left, required)? && is_safe(right, required)?
+        }
+        Expr::InSubquery(test) if !test.negated => true,
+        Expr::InSubquery(test) => required && test.subquery.outer_ref_columns.is_empty(),
+        Expr::Not(inner) if let Expr::InSubquery(test) = inner.as_ref() => {
+            required && test.subquery.outer_ref_columns.is_empty()
+        }
+        other => !has_test(other)?,
+    })
+}
