@@ -17,16 +17,22 @@ pub fn vectorized(on: bool) -> Value {
 
 /// Java prints some floats with a digit more than they need, and maps in any order.
 fn canonical(value: &Value, ty: &Type) -> Value {
-    let sorted = |mut object: Map<String, Value>| Value::Object((object.sort_keys(), object).1);
+    let sorted = |mut object: Map<String, Value>| {
+        object.sort_keys();
+        Value::Object(object)
+    };
     match (value, ty) {
         (Value::Number(number), Type::Float) => json!(number.as_f64().unwrap() as f32),
         (Value::Array(items), Type::Array(item)) => items.iter().map(|value| canonical(value, item)).collect(),
         (Value::Object(entries), Type::Map(_, ty)) => {
             sorted(entries.iter().map(|(key, value)| (key.clone(), canonical(value, ty))).collect())
         }
-        (Value::Object(_), Type::Struct(members)) => {
-            members.iter().map(|member| canonical(&value[member.name.to_lowercase()], &member.ty)).collect()
-        }
+        (Value::Object(found), Type::Struct(members)) => members
+            .iter()
+            .map(|member| {
+                canonical(found.iter().find(|(name, _)| name.eq_ignore_ascii_case(&member.name)).unwrap().1, &member.ty)
+            })
+            .collect(),
         _ => value.clone(),
     }
 }

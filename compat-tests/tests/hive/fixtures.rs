@@ -1,4 +1,5 @@
-//! Has Hive write the tables in `fixtures/` again. Without `make fixtures`, it checks that Hive still gives their answers.
+//! Has Hive write the tables in `fixtures/` again. Without `make fixtures`, it checks that Hive still gives their
+//! answers.
 
 use std::fs;
 use std::path::Path;
@@ -38,7 +39,10 @@ fn remake(workspace: &mut Workspace, folder: &Path) {
     let values = |text: &str| {
         json_lines(text)
             .into_iter()
-            .map(|mut row| (row.as_object_mut().unwrap().remove("row__id"), row).1)
+            .map(|mut row| {
+                row.as_object_mut().unwrap().remove("row__id");
+                row
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(values(&answer.concat()), values(&fs::read_to_string(folder.join("answer.jsonl")).unwrap()));

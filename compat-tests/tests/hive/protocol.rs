@@ -134,8 +134,8 @@ fn open_write(workspace: &mut Workspace) {
     assert!(error.contains("Lock"), "{error}");
 
     workspace.runtime.block_on(transaction.commit()).unwrap();
-    assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "OPEN"]), [json!(0); 0]);
-    assert_eq!(our_locks(workspace), [json!(0); 0]);
+    assert_eq!(shown(workspace, "SHOW TRANSACTIONS", &[&id, "OPEN"]), Vec::<Value>::new());
+    assert_eq!(our_locks(workspace), Vec::<Value>::new());
     assert_eq!(ids(workspace), json!([1, 2, 3]));
 }
 
@@ -165,7 +165,8 @@ fn aborted_by_hive(workspace: &mut Workspace) {
     assert_eq!(workspace.runtime.block_on(transaction.commit()).unwrap_err().kind(), ErrorKind::Conflict);
 }
 
-/// Hive locks only the partition that it overwrites, but our lock is on the table. So the lower write is another engine's.
+/// Hive locks only the partition that it overwrites, but our lock is on the table. So the lower write is another
+/// engine's.
 fn overwrite_while_open(workspace: &mut Workspace) {
     fill(workspace);
     let mut other = Subject::on_hive(&workspace.judge.metastore(), "lower_write");
@@ -193,7 +194,7 @@ fn held_snapshot(workspace: &mut Workspace) {
     assert_eq!(our_locks(workspace).len(), 2);
     drop(unfinished);
     workspace.runtime.block_on(workspace.warehouse.flush()).unwrap();
-    assert_eq!(our_locks(workspace), [json!(0); 0]);
+    assert_eq!(our_locks(workspace), Vec::<Value>::new());
     workspace.hive.request(json!({"op": "cleaner"})).unwrap();
     assert_eq!(directories(workspace, "p=1"), 1);
     assert_eq!(count(workspace, workspace.runtime.block_on(table.snapshot()).unwrap().scan()).unwrap(), 1);

@@ -84,8 +84,14 @@ impl<'a, 'b> Player<'a, 'b> {
                     .unwrap();
                 assert!(status.success());
             }
-            "ours" => (_, self.we_wrote) = (workspace.sql(rest), true),
-            "run" => (_, self.we_wrote) = (workspace.run(&shlex::split(rest).unwrap()), true),
+            "ours" => {
+                workspace.sql(rest);
+                self.we_wrote = true;
+            }
+            "run" => {
+                workspace.run(&shlex::split(rest).unwrap());
+                self.we_wrote = true;
+            }
             "both" => {
                 // Vectorized, Hive 3.1 puts rows in the buckets of the other hash version.
                 workspace.hive.sql_with(&rest.replace("$t", "h"), &merged(&self.settings, vectorized(false)));
@@ -153,7 +159,8 @@ impl<'a, 'b> Player<'a, 'b> {
         let workspace = &*self.workspace;
         let columns: Vec<String> =
             workspace.table(table).definition().fields().into_iter().map(|field| field.name).collect();
-        let request = json!({"op": "stream", "database": workspace.database, "table": table, "columns": columns, "steps": Vec::from_iter(steps.split(' '))});
+        let (database, steps) = (&workspace.database, Vec::from_iter(steps.split(' ')));
+        let request = json!({"op": "stream", "database": database, "table": table, "columns": columns, "steps": steps});
         self.streamer.get_or_insert_with(|| workspace.judge.session()).request(request).unwrap();
     }
 

@@ -19,8 +19,8 @@ pub struct Settings {
     pub call_timeout: Duration,
     /// About how many bytes one writer keeps in memory. The rest goes to a temporary file.
     pub write_memory: usize,
-    /// Lets filters skip buckets of Hive's tables. That misses rows where Hive has let them into another bucket, as LOAD
-    /// DATA and a change of the buckets or of their key's type can. The embedded warehouse always skips them.
+    /// Lets filters skip buckets of Hive's tables. That misses rows where Hive has let them into another bucket, as
+    /// LOAD DATA and a change of the buckets or of their key's type can. The embedded warehouse always skips them.
     pub trust_buckets: bool,
 }
 

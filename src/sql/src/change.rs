@@ -247,12 +247,13 @@ fn exact_source(planner: &Planner, mut plan: LogicalPlan, cargo: Vec<Cargo>) -> 
     for (position, cargo) in cargo.into_iter().enumerate() {
         let name = format!(":carried{position}");
         let (column, ty) = match (carry(&plan, position, cargo, &name).map_err(from_datafusion)?, cargo) {
-            (Some((wider, ty)), _) => ((plan = wider, Column::new_unqualified(name)).1, Some(ty)),
+            (Some((wider, ty)), _) => {
+                plan = wider;
+                (Column::new_unqualified(name), Some(ty))
+            }
             (None, Cargo::Stored) => (Column::from(plan.schema().qualified_field(position)), None),
             (None, Cargo::RowId) => {
-                return Err(invalid(
-                    "the rows cannot be told by their ids: the table is insert-only, or a value is an aggregate or a window",
-                ));
+                return Err(invalid("the rows have no ids: the table is insert-only, or a value is an aggregate"));
             }
         };
         outputs.push(logical_expr::Expr::Column(column));

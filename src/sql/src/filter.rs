@@ -57,7 +57,8 @@ impl RowFilter {
             }
             Ok(TreeNodeRecursion::Continue)
         };
-        // Optimizing folds the constants, without which nothing is pruned. Shared subexpressions would leave the filter.
+        // Optimizing folds the constants, without which nothing is pruned. Shared subexpressions would leave the
+        // filter.
         let rules = state.optimizers().iter().filter(|rule| rule.name() == "simplify_expressions").cloned().collect();
         let state =
             datafusion::execution::SessionStateBuilder::new_from_existing(state).with_optimizer_rules(rules).build();

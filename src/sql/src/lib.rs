@@ -1,7 +1,7 @@
 //! HiveQL on Hive ACID tables, run by DataFusion.
 //!
-//! A [`Session`] runs the statements of a script, each in a transaction of its own. An expression gives Hive's result, or
-//! is refused. To use a table in a DataFusion context of your own, register an [`AcidTableProvider`].
+//! A [`Session`] runs the statements of a script, each in a transaction of its own. An expression gives Hive's result,
+//! or is refused. To use a table in a DataFusion context of your own, register an [`AcidTableProvider`].
 //!
 //! ```
 //! use futures::TryStreamExt;

@@ -59,7 +59,7 @@ pub async fn evaluate(planner: &mut Planner, rows: &[&[Expr]], targets: &[Field]
         for (expr, target) in row.iter().zip(targets) {
             let expr = keeping_digits(expr, &target.ty);
             let value = literal(&expr, &target.ty);
-            pending.extend(value.is_none().then(|| (cells.len(), expr)));
+            pending.extend(value.is_none().then_some((cells.len(), expr)));
             cells.push(value.unwrap_or_else(|| Arc::new(NullArray::new(1))));
         }
     }

@@ -47,7 +47,10 @@ pub async fn change(
         ("write_id", numbers([write_id])),
     ];
     // The change stands, and an exit status that said otherwise would get it repeated.
-    printer.report(result).await.or_else(|error| Ok(tracing::warn!("the counts were not printed: {error}")))
+    if let Err(error) = printer.report(result).await {
+        tracing::warn!("the counts were not printed: {error}");
+    }
+    Ok(())
 }
 
 pub async fn compactions(

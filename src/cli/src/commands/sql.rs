@@ -50,7 +50,10 @@ pub async fn run(arguments: Sql, context: &Context) -> Result<()> {
                     .await
                 }
                 Outcome::Compacted(table, done) => report::compactions(&printer, warehouse, &table, &done).await,
-                Outcome::Done(summary) => Ok(log::line(summary)),
+                Outcome::Done(summary) => {
+                    log::line(summary);
+                    Ok(())
+                }
                 _ => Ok(()),
             }
         };

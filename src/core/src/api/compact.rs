@@ -147,8 +147,11 @@ impl Table {
         let tasks = {
             let (storage, directory, spec, staging) =
                 (storage.clone(), directory.clone(), Arc::clone(&snapshot.spec), Arc::clone(&staging));
-            blocking::run(move || Ok((start_base(&storage, &directory, &listing, &view, &spec, &options)?, staging).0))
-                .await?
+            blocking::run(move || {
+                let _staging = staging;
+                start_base(&storage, &directory, &listing, &view, &spec, &options)
+            })
+            .await?
         };
         let cancel = CancelOnDrop::default();
         let (wanted, own_snapshot, own_staging) = (cancel.check(), snapshot.clone(), Arc::clone(&staging));
@@ -161,7 +164,11 @@ impl Table {
         self.check_hive_is_away(&partition).await?;
         turn.confirm().await?;
         snapshot.confirm().await?;
-        blocking::run(move || Ok((storage.rename(&directory, &partition.location.join(base))?, staging).0)).await?;
+        blocking::run(move || {
+            let _staging = staging;
+            storage.rename(&directory, &partition.location.join(base))
+        })
+        .await?;
         Ok(Some(compaction))
     }
 }

@@ -55,7 +55,7 @@ impl Warehouse {
         self.client.call(move |metastore| metastore.adopt(&table, &adoption)).await?;
         if aborted > 0 {
             tracing::warn!(
-                "{aborted} write ids that are open or above the snapshot now count as aborted: `clean` will delete their files"
+                "{aborted} write ids, open or above the snapshot, now count as aborted: `clean` will delete them"
             );
         }
         self.table(name).await

@@ -11,7 +11,8 @@ use crate::storage::{Location, Scratch};
 use crate::txn::{Access, Txn, begin};
 use crate::write::{Deleted, Staged, check_not_hidden, publish};
 
-/// The tables of a transaction. All are named before it begins, so that its locks are taken at once and cannot deadlock.
+/// The tables of a transaction. All are named before it begins, so that its locks are taken at once and cannot
+/// deadlock.
 #[derive(Debug)]
 #[must_use]
 pub struct TransactionBuilder {
@@ -79,7 +80,8 @@ pub struct Transaction {
     pub(super) txn: Arc<Txn>,
     readable: BTreeSet<TableName>,
     pub(super) written: BTreeMap<TableName, Written>,
-    /// They are removed unless it commits. The Metastore forgets an aborted transaction, and its files would then count.
+    /// They are removed unless it commits. The Metastore forgets an aborted transaction, and its files would then
+    /// count.
     pub(super) published: Vec<Scratch>,
     /// They stay hidden until the commit: Hive 3 can take an aborted base for the table's contents.
     pub(super) bases: Vec<PendingBases>,
@@ -154,7 +156,11 @@ impl Transaction {
         let commit = Commit { txn: self.id(), write_ids: writes.collect() };
         let bases = match self.prepare().await {
             Ok(bases) => bases,
-            Err(error) => return Err((self.abort().await, error).1),
+            Err(error) => {
+                // If the abort fails too, the Metastore's timeout does it.
+                let _ = self.abort().await;
+                return Err(error);
+            }
         };
         let visible: Vec<Scratch> = self.published.drain(..).chain(bases).collect();
         let watched = commit.txn.filter(|_| !commit.write_ids.is_empty());
@@ -212,7 +218,11 @@ impl Transaction {
     /// Removes its files, aborts it, and waits until its locks are free.
     pub async fn abort(mut self) -> Result<()> {
         let files = (std::mem::take(&mut self.published), std::mem::take(&mut self.bases));
-        blocking::run(move || Ok(drop(files))).await?;
+        blocking::run(move || {
+            drop(files);
+            Ok(())
+        })
+        .await?;
         self.txn.release().await
     }
 }

@@ -34,7 +34,8 @@ impl std::fmt::Display for Reason {
 /// What no snapshot from `view` on needs. What was replaced after `cutoff` stays.
 ///
 /// The order lets a reader of an earlier snapshot tell that its history is gone, whenever the cleaner stops: bases go
-/// first, since an old base vouches for the deltas after it, and original files last, since nothing shows their absence.
+/// first, since an old base vouches for the deltas after it, and original files last, since nothing shows their
+/// absence.
 pub fn removable(listing: &Listing, view: &View, cutoff: Option<SystemTime>) -> Vec<(Entry, Reason)> {
     // A compactor still reads what only a write above an open one has replaced.
     let settled = View::reader(view.write_ids.for_compactor(), view.txns.clone());
@@ -81,7 +82,8 @@ pub fn abandoned<'a>(entries: &'a [Entry], txns: &'a ValidIds) -> impl Iterator<
         .map(|entry| (entry.clone(), Reason::Abandoned))
 }
 
-/// Takes an entry from the sight of readers in one step, so that none finds it half empty. Gives what is left to remove.
+/// Takes an entry from the sight of readers in one step, so that none finds it half empty. Gives what is left to
+/// remove.
 pub fn hide(storage: &Storage, parent: &Location, entry: &Entry, txn: i64) -> Result<Location> {
     if staging_txn(&entry.name).is_some() {
         return Ok(entry.location.clone());

@@ -1,7 +1,7 @@
 //! Files to load into a table.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, ArrayRef, BinaryArray, RecordBatch};
@@ -39,7 +39,7 @@ pub struct InputFile {
 }
 
 enum Opened {
-    Csv(Records<BufReader<File>>),
+    Csv(Box<Records<BufReader<File>>>),
     Parquet(ParquetFile),
 }
 
@@ -59,7 +59,7 @@ impl InputFile {
             [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
                 Err(Error::invalid("it is compressed or a workbook: give plain CSV or Parquet"))
             }
-            _ => Ok(Opened::Csv(Records::new(reader, self.options.delimiter)?)),
+            _ => Ok(Opened::Csv(Box::new(Records::new(reader, self.options.delimiter)?))),
         }
     }
 
@@ -108,7 +108,7 @@ impl InputFile {
     pub fn read(self, table: Vec<Field>) -> BoxStream<'static, Result<RecordBatch>> {
         blocking::stream(blocking::READ_AHEAD, move || {
             let batches = self.open().and_then(|opened| match opened {
-                Opened::Csv(records) => csv_rows(records, &table, &self.options),
+                Opened::Csv(records) => csv_rows(*records, &table, &self.options),
                 Opened::Parquet(file) => parquet_rows(&file, &table),
             });
             Ok(batches.at(self.path.display())?.map(move |rows| rows.at(self.path.display())))
@@ -116,7 +116,7 @@ impl InputFile {
     }
 }
 
-fn header(records: &mut Records<impl Read + BufRead>) -> Result<Vec<String>> {
+fn header(records: &mut Records<impl BufRead>) -> Result<Vec<String>> {
     let mut names = Vec::new();
     match records
         .next_record(|_, name| names.push(String::from_utf8_lossy(name.unwrap_or_default()).trim().to_lowercase()))?

@@ -139,8 +139,8 @@ impl TextSyntax {
         let (mut keep, mut lengths) = (Vec::new(), Vec::new());
         for map in maps {
             let mut seen = std::collections::HashSet::new();
-            for entry in keep.len()..keep.len() + map.len() {
-                keep.push(keys.is_valid(entry) && seen.insert(pairs[entry][0]));
+            for pair in &pairs[keep.len()..][..map.len()] {
+                keep.push(keys.is_valid(keep.len()) && seen.insert(pair[0]));
             }
             lengths.push(seen.len());
         }

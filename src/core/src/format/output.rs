@@ -60,7 +60,9 @@ impl<W: Write + Send> Encoder<W> {
         let output = match format {
             OutputFormat::Csv => {
                 let mut header = Vec::new();
-                csv::write_record(fields.len(), &mut header, |at, text| Some(text.extend(fields[at].name.bytes())));
+                csv::write_record(fields.len(), &mut header, |at, text| {
+                    text.write_all(fields[at].name.as_bytes()).ok()
+                });
                 sink.write_all(&header)?;
                 Output::Csv(sink)
             }

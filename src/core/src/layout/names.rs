@@ -113,7 +113,8 @@ pub fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.']) || name.starts_with("-tmp.")
 }
 
-/// A hidden name for work in progress. It holds the transaction's id, so that the cleaner can tell when it is abandoned.
+/// A hidden name for work in progress. It holds the transaction's id, so that the cleaner can tell when it is
+/// abandoned.
 pub fn staging_directory(txn: i64, task: impl fmt::Display) -> String {
     format!("{STAGING_PREFIX}{txn}_{task}")
 }

@@ -27,6 +27,8 @@ const NO_ID: RowId = RowId { write_id: 0, bucket: 0, row: 0 };
 const BATCH_LINES: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 
+/// For each wanted column, its position among the decoded ones and its type there.
+type Sources = Vec<Option<(usize, Type)>>;
 type Columns = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -115,7 +117,7 @@ impl PlainFile {
         Ok(Box::new(batches.map(move |batch| batch.and_then(&events).at(&location))))
     }
 
-    fn parquet(&self, storage: &Storage, reading: &Reading) -> Result<(Columns, Vec<Option<(usize, Type)>>)> {
+    fn parquet(&self, storage: &Storage, reading: &Reading) -> Result<(Columns, Sources)> {
         let file = ParquetFile::open(storage, &self.orc.location, self.orc.length)?;
         let positions = match_columns(&reading.spec.columns, file.fields(), ColumnMatching::Name);
         let mut decoded: Vec<usize> = reading.columns.iter().filter_map(|&column| positions[column]).collect();

@@ -151,7 +151,10 @@ async fn a_reader_that_finds_new_partitions_does_not_deadlock_with_a_drop() {
     let pause = |turns: u64| tokio::time::sleep(std::time::Duration::from_millis(200 * turns));
 
     let read = async { warehouse.table(&fixture.name).await?.snapshot().await.map(drop) };
-    let drop_table = async { (pause(1).await, warehouse.drop_table(&fixture.name).await).1 };
+    let drop_table = async {
+        pause(1).await;
+        warehouse.drop_table(&fixture.name).await
+    };
     let write = async {
         pause(2).await;
         fixture

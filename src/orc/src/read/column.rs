@@ -23,7 +23,8 @@ use crate::types::Type;
 
 /// A position inside a run is never further than this, even where a writer held back several runs.
 const MAX_SKIPPED_VALUES: u64 = 1 << 16;
-/// The most elements that the arrays or maps of one batch may hold. A few bytes of run-length coding can claim billions.
+/// The most elements that the arrays or maps of one batch may hold. A few bytes of run-length coding can claim
+/// billions.
 const MAX_ELEMENTS: usize = 1 << 27;
 
 /// Opens the streams of a run of rows, each at that run's first value.

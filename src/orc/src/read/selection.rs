@@ -117,7 +117,8 @@ impl Stripe {
         Ok(StreamPart { range: start..stream.end, skip_bytes, skip_values: next(), skip_bits: next() })
     }
 
-    /// How far past the next group's position the values of this one can reach: they may end in a run that starts there.
+    /// How far past the next group's position the values of this one can reach: they may end in a run that starts
+    /// there.
     fn overrun(&self) -> u64 {
         let (block, runs) = (self.tail.codec.block_size, 2 * MAX_RUN_BYTES);
         (if self.tail.codec.is_compressed() { (2 + runs / block) * (CHUNK_HEADER + block) } else { runs }) as u64

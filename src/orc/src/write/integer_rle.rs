@@ -115,7 +115,8 @@ impl Runs<'_> {
                 _ => return false,
             }
         }
-        // Code 0 means a fixed step, so one bit cannot be named. Java's writer never starts other runs with a zero step.
+        // Code 0 means a fixed step, so one bit cannot be named. Java's writer never starts other runs with a zero
+        // step.
         let width = aligned_width(all_bits).max(2);
         if !fixed && (width >= direct_width || first_step == 0) {
             return false;

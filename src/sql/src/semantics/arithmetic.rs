@@ -73,7 +73,10 @@ fn operate(op: Operator, operands: [Expr; 2], schema: &DFSchema, casts: &Cast) -
     }
     let common = match op {
         _ if any(|ty| matches!(ty, DataType::Interval(_))) => {
-            let is_months = |operand: &Expr| matches!(operand.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.days == 0 && span.nanoseconds == 0);
+            let is_months = |operand: &Expr| match operand.as_literal() {
+                Some(ScalarValue::IntervalMonthDayNano(Some(span))) => span.days == 0 && span.nanoseconds == 0,
+                _ => false,
+            };
             (any(DataType::is_string) || !operands.iter().any(is_months)).then_some(Type::Timestamp)
         }
         _ if any(DataType::is_temporal) => {

@@ -1,4 +1,5 @@
-//! Hive divides decimals to more digits than DataFusion, gives up fraction digits before whole ones, and rounds half up.
+//! Hive divides decimals to more digits than DataFusion, gives up fraction digits before whole ones, and rounds half
+//! up.
 
 use std::sync::Arc;
 

@@ -82,7 +82,7 @@ pub fn renamed(array: &ArrayRef, ty: &DataType) -> hive_acid::Result<ArrayRef> {
     Ok(make_array(data.into_builder().data_type(ty.clone()).child_data(children).build()?))
 }
 
-/// Queries name the members of structs in any case. Files must keep the table's, or Hive reads them as null.
+/// Queries name the members of structs in any case. Files keep the table's.
 pub fn presented_field(field: &Field) -> ArrowField {
     let field = Field::new(&field.name, in_lower_case(&field.ty));
     let arrow = field.to_arrow(Form::Presented);

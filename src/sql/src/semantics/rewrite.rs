@@ -49,7 +49,10 @@ impl VisitorMut for Rewriter {
             .from
             .iter()
             .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)));
-        let reads_table = relations.into_iter().any(|relation| matches!(relation, TableFactor::Table { name, .. } if !self.named_queries.contains(&name.to_string().to_lowercase())));
+        let reads_table = relations.into_iter().any(|relation| match relation {
+            TableFactor::Table { name, .. } => !self.named_queries.contains(&name.to_string().to_lowercase()),
+            _ => false,
+        });
         for (position, item) in select.projection.iter_mut().enumerate() {
             match item {
                 SelectItem::UnnamedExpr(Expr::Identifier(_)) => {}

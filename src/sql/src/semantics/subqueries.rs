@@ -11,7 +11,8 @@ pub fn check(node: &LogicalPlan) -> Result<()> {
         LogicalPlan::Filter(filter) => is_safe(&filter.predicate, true)?,
         _ => !node.expressions().iter().map(has_test).collect::<Result<Vec<_>>>()?.contains(&true),
     };
-    let refusal = "IN with a subquery outside a plain condition, or NOT IN with one that is correlated or under OR (use NOT EXISTS),";
+    let refusal = "IN with a subquery outside a plain condition, or NOT IN with one that is \
+        correlated or under OR (use NOT EXISTS),";
     if is_safe { Ok(()) } else { Err(external(unsupported(refusal))) }
 }
 

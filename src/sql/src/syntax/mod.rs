@@ -1,5 +1,5 @@
-//! From text to statements. Queries and expressions are `sqlparser`'s; the rest is parsed here, so that a clause that we
-//! do not know is an error and is never ignored.
+//! From text to statements. Queries and expressions are `sqlparser`'s; the rest is parsed here, so that a clause that
+//! we do not know is an error and is never ignored.
 
 mod ddl;
 mod dml;
@@ -125,7 +125,10 @@ impl<'a> Input<'a> {
 
     fn name(&mut self) -> Result<String> {
         match self.parser.peek_token().token {
-            Token::Word(word) => Ok((self.parser.advance_token(), word.value.to_lowercase()).1),
+            Token::Word(word) => {
+                self.parser.advance_token();
+                Ok(word.value.to_lowercase())
+            }
             _ => self.expected("a name"),
         }
     }
@@ -137,7 +140,10 @@ impl<'a> Input<'a> {
 
     fn string(&mut self) -> Result<String> {
         match self.parser.peek_token().token {
-            Token::SingleQuotedString(text) => Ok((self.parser.advance_token(), text).1),
+            Token::SingleQuotedString(text) => {
+                self.parser.advance_token();
+                Ok(text)
+            }
             _ => self.expected("a string"),
         }
     }

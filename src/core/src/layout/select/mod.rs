@@ -63,8 +63,8 @@ pub enum State {
 pub enum History {
     #[default]
     Whole,
-    /// Deltas that the base replaced remain, from `first_write` on, so no cleaner has finished here. The ids cannot show
-    /// that none has begun: they have gaps in Hive 2, and in any partition.
+    /// Deltas that the base replaced remain, from `first_write` on, so no cleaner has finished here. The ids cannot
+    /// show that none has begun: they have gaps in Hive 2, and in any partition.
     Uncleaned {
         base: usize,
         first_write: i64,
@@ -151,8 +151,8 @@ fn completes(previous: &DirectoryName, next: &DirectoryName) -> bool {
     }
 }
 
-/// A committed base that the snapshot cannot use lets the cleaner remove what the snapshot needs. That is ruled out by an
-/// older base, which a cleaner removes with the rest, or by a live delta for every valid write.
+/// A committed base that the snapshot cannot use lets the cleaner remove what the snapshot needs. That is ruled out by
+/// an older base, which a cleaner removes with the rest, or by a live delta for every valid write.
 fn history(candidates: &[Candidate], states: &[State], base: Option<usize>, view: &View) -> History {
     let ids = &view.write_ids;
     let too_new = |&index: &usize| {
