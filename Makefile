@@ -1,4 +1,4 @@
-GENERATIONS := 2.3 3.1 4.1
+IMAGES := 2.3 3.1 4.1 kdc
 SEEDS ?= 100..140
 AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
@@ -16,8 +16,8 @@ lint: ## Check formatting, and run Clippy with warnings denied
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 
-images: ## Build the images of Hive 2.3, 3.1 and 4.1 from Apache's jars
-	@for generation in $(GENERATIONS); do docker/build-image $$generation || exit; done
+images: ## Build the images of Hive 2.3, 3.1 and 4.1 from Apache's jars, and of a KDC
+	@for image in $(IMAGES); do docker/build-image $$image || exit; done
 
 binary:
 	cargo test --workspace --no-run

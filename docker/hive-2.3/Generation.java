@@ -1,5 +1,6 @@
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Consumer;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.HiveMetaStore;
 import org.apache.hadoop.hive.metastore.IHMSHandler;
@@ -18,7 +19,10 @@ import org.apache.hive.hcatalog.streaming.DelimitedInputWriter;
 import org.apache.hive.hcatalog.streaming.HiveEndPoint;
 import org.apache.hive.hcatalog.streaming.StreamingConnection;
 import org.apache.hive.hcatalog.streaming.TransactionBatch;
+import org.apache.thrift.TProcessor;
+import org.apache.thrift.server.TThreadPoolServer;
 import org.apache.thrift.transport.TTransportFactory;
+import org.apache.thrift.transport.layered.TFramedTransport;
 
 /** What the judge does differently on Hive 2.3. */
 final class Generation {
@@ -43,6 +47,14 @@ final class Generation {
 
   static TTransportFactory transportFactory() {
     return new TUGIContainingTransport.Factory();
+  }
+
+  static TTransportFactory framedTransportFactory() {
+    return new TFramedTransport.Factory();
+  }
+
+  static Consumer<TThreadPoolServer.Args> kerberos(HiveConf conf, TProcessor calls) throws Exception {
+    throw new UnsupportedOperationException("this judge has no Kerberos");
   }
 
   static Driver driver(HiveConf conf) {

@@ -1,5 +1,6 @@
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Consumer;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.HiveMetaStore;
 import org.apache.hadoop.hive.metastore.IHMSHandler;
@@ -8,8 +9,10 @@ import org.apache.hadoop.hive.metastore.ObjectStore;
 import org.apache.hadoop.hive.metastore.RetryingHMSHandler;
 import org.apache.hadoop.hive.metastore.model.MPartitionColumnStatistics;
 import org.apache.hadoop.hive.metastore.model.MTableColumnStatistics;
+import org.apache.hadoop.hive.metastore.security.HadoopThriftAuthBridge;
 import org.apache.hadoop.hive.metastore.security.TUGIContainingTransport;
 import org.apache.hadoop.hive.metastore.txn.TxnDbUtil;
+import org.apache.hadoop.hive.metastore.utils.MetaStoreUtils;
 import org.apache.hadoop.hive.ql.Driver;
 import org.apache.hadoop.hive.ql.processors.CommandProcessorResponse;
 import org.apache.hadoop.hive.ql.session.SessionState;
@@ -17,6 +20,9 @@ import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
 import org.apache.hadoop.hive.ql.txn.compactor.Worker;
 import org.apache.hive.streaming.HiveStreamingConnection;
 import org.apache.hive.streaming.StrictDelimitedInputWriter;
+import org.apache.thrift.TProcessor;
+import org.apache.thrift.server.TThreadPoolServer;
+import org.apache.thrift.transport.TFramedTransport;
 import org.apache.thrift.transport.TTransportFactory;
 
 /** What the judge does differently on Hive 3.1. */
@@ -44,6 +50,19 @@ final class Generation {
 
   static TTransportFactory transportFactory() {
     return new TUGIContainingTransport.Factory();
+  }
+
+  static TTransportFactory framedTransportFactory() {
+    return new TFramedTransport.Factory();
+  }
+
+  static Consumer<TThreadPoolServer.Args> kerberos(HiveConf conf, TProcessor calls) throws Exception {
+    HadoopThriftAuthBridge.Server sasl =
+        HadoopThriftAuthBridge.getBridge()
+            .createServer(
+                conf.get("hive.metastore.kerberos.keytab.file"), conf.get("hive.metastore.kerberos.principal"), null);
+    TTransportFactory transports = sasl.createTransportFactory(MetaStoreUtils.getMetaStoreSaslProperties(conf, false));
+    return server -> server.transportFactory(transports).processor(sasl.wrapProcessor(calls));
   }
 
   static Driver driver(HiveConf conf) {

@@ -4,6 +4,7 @@ import java.sql.Connection;
 import java.sql.DriverManager;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Consumer;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.HMSHandler;
 import org.apache.hadoop.hive.metastore.HMSHandlerProxyFactory;
@@ -16,7 +17,10 @@ import org.apache.hadoop.hive.ql.Driver;
 import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
 import org.apache.hadoop.hive.ql.txn.compactor.CompactorThread;
 import org.apache.hadoop.hive.ql.txn.compactor.Worker;
+import org.apache.thrift.TProcessor;
+import org.apache.thrift.server.TThreadPoolServer;
 import org.apache.thrift.transport.TTransportFactory;
+import org.apache.thrift.transport.layered.TFramedTransport;
 
 /** What the judge does differently on Hive 4.1. */
 final class Generation {
@@ -54,6 +58,14 @@ final class Generation {
 
   static TTransportFactory transportFactory() {
     return new TUGIContainingTransport.Factory();
+  }
+
+  static TTransportFactory framedTransportFactory() {
+    return new TFramedTransport.Factory();
+  }
+
+  static Consumer<TThreadPoolServer.Args> kerberos(HiveConf conf, TProcessor calls) throws Exception {
+    throw new UnsupportedOperationException("this judge has no Kerberos");
   }
 
   static Driver driver(HiveConf conf) {

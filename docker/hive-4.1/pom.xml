@@ -81,6 +81,12 @@
       <artifactId>antlr4-runtime</artifactId>
       <version>4.9.3</version>
     </dependency>
+    <!-- Maven would choose a release that is too old for the NameNode. -->
+    <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-core</artifactId>
+      <version>2.16.1</version>
+    </dependency>
     <!-- Only for its SQL script of the transaction tables, which no jar has. -->
     <dependency>
       <groupId>org.apache.hive</groupId>

@@ -12,6 +12,8 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TimeZone;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.api.FieldSchema;
 import org.apache.hadoop.hive.metastore.api.ShowCompactRequest;
@@ -27,6 +29,7 @@ import org.apache.hadoop.hive.ql.session.SessionState;
  * {"op": "sql", "sql": "...", "settings": {...}}  gives {"columns": [...], "rows": [[...], ...]}
  * {"op": "worker"}                                runs Hive's compactor until its queue is empty
  * {"op": "cleaner"}                               runs Hive's cleaner once
+ * {"op": "list", "path": "..."}                   gives each name in a directory, with its mode, owner and group
  * {"op": "zone", "zone": "PST"}                   sets the JVM's time zone
  * {"op": "stream", "database": "...", "table": "...", "columns": [...], "steps": [...]}
  *                                                 streams; a step is begin, commit, abort, close, or a record
@@ -90,6 +93,8 @@ final class Session implements Runnable {
       case "cleaner":
         Generation.runCleaner(conf);
         return new JsonObject();
+      case "list":
+        return list(new Path(request.get("path").getAsString()));
       case "zone":
         TimeZone.setDefault(TimeZone.getTimeZone(request.get("zone").getAsString()));
         return new JsonObject();
@@ -145,6 +150,15 @@ final class Session implements Runnable {
       driver.close();
       driver.destroy();
     }
+  }
+
+  private JsonObject list(Path directory) throws Exception {
+    JsonObject entries = new JsonObject();
+    for (FileStatus entry : directory.getFileSystem(conf).listStatus(directory)) {
+      entries.addProperty(
+          entry.getPath().getName(), entry.getPermission() + " " + entry.getOwner() + " " + entry.getGroup());
+    }
+    return entries;
   }
 
   private void stream(JsonObject request) throws Exception {

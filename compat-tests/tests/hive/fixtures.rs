@@ -7,7 +7,7 @@ use std::path::Path;
 use libtest_mimic::Trial;
 
 use crate::compare::vectorized;
-use crate::judge::{self, Generation};
+use crate::judge::{self, Generation, Setup};
 use crate::scenario::Scenario;
 use crate::workspace::{Workspace, json_lines};
 use crate::{regenerating, repository, sorted_entries};
@@ -17,7 +17,9 @@ pub fn trials() -> Vec<Trial> {
         let name = folder.file_name().unwrap().to_str().unwrap().to_owned();
         let generation = Generation::parse(name.split('-').nth(1).unwrap());
         Trial::test(format!("hive-{generation}::fixtures::{name}"), move || {
-            judge::with(generation, |hive| remake(&mut Workspace::new(hive, &name.replace('.', "_")), &folder))
+            judge::with(Setup::Local(generation), |hive| {
+                remake(&mut Workspace::new(hive, &name.replace('.', "_")), &folder)
+            })
         })
     };
     sorted_entries(&repository().join("fixtures")).into_iter().filter(|path| path.is_dir()).map(trial).collect()

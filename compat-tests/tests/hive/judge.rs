@@ -1,22 +1,18 @@
-//! Real Hive in a container. One of each generation serves the whole run.
+//! Real Hive in a container. One of each setup serves the whole run.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use libtest_mimic::Failed;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use testcontainers::core::logs::LogFrame;
-use testcontainers::core::{AccessMode, Mount, WaitFor};
-use testcontainers::runners::SyncRunner;
-use testcontainers::{Container, GenericImage, ImageExt};
 
-const READY: &str = "judge ready ";
-const LOG_LINES: usize = 150;
+use crate::cluster::Cluster;
+use crate::containers::Containers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Generation {
@@ -42,24 +38,69 @@ impl std::fmt::Display for Generation {
     }
 }
 
-pub struct Hive {
-    pub generation: Generation,
-    metastore_port: u16,
-    control_port: u16,
-    log: Arc<Mutex<String>>,
-    _container: Container<GenericImage>,
-    directory: TempDir,
+/// A Hive, and where its tables are. The clusters have Hive 3.1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setup {
+    Local(Generation),
+    Hdfs,
+    Kerberos,
 }
 
-static RUNNING: [Mutex<Option<Result<Hive, String>>>; 3] = [const { Mutex::new(None) }; 3];
+impl Setup {
+    pub const ALL: [Self; 5] = [
+        Self::Local(Generation::Hive2),
+        Self::Local(Generation::Hive3),
+        Self::Local(Generation::Hive4),
+        Self::Hdfs,
+        Self::Kerberos,
+    ];
+
+    pub fn generation(self) -> Generation {
+        if let Self::Local(generation) = self { generation } else { Generation::Hive3 }
+    }
+}
+
+impl std::fmt::Display for Setup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Local(generation) => write!(f, "hive-{generation}"),
+            Self::Hdfs => f.write_str("hdfs"),
+            Self::Kerberos => f.write_str("kerberos"),
+        }
+    }
+}
+
+pub struct Hive {
+    pub generation: Generation,
+    pub cluster: Option<Cluster>,
+    /// Of the Metastore, of sessions, and of the Metastore's other transport.
+    ports: Vec<u16>,
+    containers: Containers,
+}
+
+static RUNNING: [Mutex<Option<Result<Hive, String>>>; Setup::ALL.len()] =
+    [const { Mutex::new(None) }; Setup::ALL.len()];
+
+thread_local! {
+    static FIRST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// A panic becomes its test's failure, and is expected of a refusal. So only its place is noted.
+pub fn silence_panics() {
+    let note = |panic: &std::panic::PanicHookInfo| {
+        FIRST_PANIC.set(FIRST_PANIC.take().or(panic.location().map(ToString::to_string)))
+    };
+    std::panic::set_hook(Box::new(note));
+}
 
 /// Runs `test` with that Hive to itself. A failure comes with what Hive logged meanwhile.
-pub fn with(generation: Generation, test: impl FnOnce(&Hive)) -> Result<(), Failed> {
-    let mut slot = RUNNING[generation as usize].lock().unwrap_or_else(PoisonError::into_inner);
-    let hive = slot.get_or_insert_with(|| Hive::start(generation)).as_ref()?;
-    hive.log.lock().unwrap().clear();
-    catch_unwind(AssertUnwindSafe(|| test(hive)))
-        .map_err(|panic| format!("{}\n\n{}", message(panic.as_ref()), tail(&hive.log)).into())
+pub fn with(setup: Setup, test: impl FnOnce(&Hive)) -> Result<(), Failed> {
+    let slot = &RUNNING[Setup::ALL.iter().position(|own| *own == setup).unwrap()];
+    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    let hive = slot.get_or_insert_with(|| Hive::start(setup)).as_ref()?;
+    let outcome = catch_unwind(AssertUnwindSafe(|| test(hive)));
+    let (place, log) = (FIRST_PANIC.take().unwrap_or_default(), hive.containers.take_log());
+    outcome.map_err(|panic| format!("{place}: {}\n\n{log}", message(panic.as_ref())).into())
 }
 
 pub fn message(panic: &(dyn std::any::Any + Send)) -> &str {
@@ -74,53 +115,33 @@ pub fn stop_all() {
     RUNNING.iter().for_each(|slot| drop(slot.lock().unwrap_or_else(PoisonError::into_inner).take()));
 }
 
-fn tail(log: &Mutex<String>) -> String {
-    let log = log.lock().unwrap();
-    let lines: Vec<&str> =
-        log.lines().filter(|line| !line.starts_with("\tat ") || line.contains("hive.ql.io")).collect();
-    format!("Hive's log:\n{}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
-}
-
 impl Hive {
-    fn start(generation: Generation) -> Result<Self, String> {
-        // Hive 4 skips every file below a directory whose name starts with a dot.
-        let directory = tempfile::Builder::new().prefix("hive-acid-").tempdir().unwrap();
-        let (path, log) = (directory.path().to_str().unwrap(), Arc::new(Mutex::new(String::new())));
-        let own_log = Arc::clone(&log);
-        let started = GenericImage::new("hive-acid-judge", &generation.to_string())
-            .with_wait_for(WaitFor::message_on_stdout(READY))
-            .with_network("host")
-            .with_mount(Mount::bind_mount(path, path))
-            // Both sides change each other's files, and Hadoop wants a name for its user.
-            .with_user(format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()))
-            .with_mount(Mount::bind_mount("/etc/passwd", "/etc/passwd").with_access_mode(AccessMode::ReadOnly))
-            .with_cmd([path])
-            .with_startup_timeout(Duration::from_secs(300))
-            .with_log_consumer(move |frame: &LogFrame| {
-                own_log.lock().unwrap().push_str(&String::from_utf8_lossy(frame.bytes()))
-            })
-            .start();
-        let container = started.map_err(|error| {
-            format!("Hive {generation} did not start (`make images` builds it): {error}\n{}", tail(&log))
-        })?;
-
-        let output = String::from_utf8(container.stdout_to_vec().unwrap()).unwrap();
-        let ports: Vec<u16> =
-            output.split_once(READY).unwrap().1.split_whitespace().take(2).map(|port| port.parse().unwrap()).collect();
-        Ok(Self { generation, metastore_port: ports[0], control_port: ports[1], log, _container: container, directory })
+    fn start(setup: Setup) -> Result<Self, String> {
+        let (generation, mut containers) = (setup.generation(), Containers::new());
+        let is_cluster = !matches!(setup, Setup::Local(_));
+        let cluster = is_cluster.then(|| Cluster::start(&mut containers, setup == Setup::Kerberos)).transpose()?;
+        let ports = match &cluster {
+            Some(cluster) => cluster.start_hive(&mut containers, &generation.to_string())?,
+            None => containers.start("judge", &generation.to_string(), &[], &[])?,
+        };
+        Ok(Self { generation, cluster, ports, containers })
     }
 
+    /// It asks for no login, also in a cluster with Kerberos.
     pub fn metastore(&self) -> String {
-        format!("thrift://127.0.0.1:{}", self.metastore_port)
+        format!("thrift://127.0.0.1:{}", self.ports[0])
     }
 
-    /// It has the same path on both sides.
+    pub fn other_metastore(&self) -> String {
+        format!("thrift://127.0.0.1:{}", self.ports[2])
+    }
+
     pub fn directory(&self) -> &Path {
-        self.directory.path()
+        self.containers.directory()
     }
 
     pub fn session(&self) -> Session {
-        let stream = TcpStream::connect(("127.0.0.1", self.control_port)).unwrap();
+        let stream = TcpStream::connect(("127.0.0.1", self.ports[1])).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
         Session(BufReader::new(stream))
     }

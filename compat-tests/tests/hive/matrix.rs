@@ -2,7 +2,7 @@
 
 use libtest_mimic::Trial;
 
-use crate::judge::Generation;
+use crate::judge::Setup;
 use crate::scenario::{Limit, Scenario};
 
 const HEAD: &str = "\
@@ -10,16 +10,18 @@ const HEAD: &str = "\
 
 <!-- Made by `make compatibility` from the scenarios in compat-tests/. Do not edit. -->
 
-Each **yes** is a test against that Hive, built from Apache's jars, on a local file system. Each **refused** is a test that
-we give an error there. Any other cell says why that Hive is not asked.
+Each **yes** is a test against that Hive, built from Apache's jars. Each **refused** is a test that we give an error
+there. Other words say why that Hive is not asked, and an empty cell is not tested. The first three have their tables on
+a local file system. The others are Hive 3.1.3 on HDFS 3.4.1 with two NameNodes, the last with a MIT KDC guarding both.
 
-| Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 |
-|---|---|---|---|
+| Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 | HDFS | Kerberos |
+|---|---|---|---|---|---|
 ";
 
 pub fn trial(scenarios: &[Scenario]) -> Trial {
     let row = |scenario: &Scenario| {
-        let cells = Generation::ALL.map(|generation| match scenario.limits.get(&generation) {
+        let cells = Setup::ALL.map(|setup| match scenario.limits.get(&setup.generation()) {
+            _ if !scenario.setups.contains(&setup) => "",
             None => "yes",
             Some(Limit::Refused(_)) => "refused",
             Some(Limit::Lacks(reason)) => reason,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use libtest_mimic::Trial;
 
-use crate::judge::{self, Generation};
+use crate::judge::{self, Generation, Setup};
 use crate::steps::Player;
 use crate::workspace::Workspace;
 
@@ -30,6 +30,8 @@ pub struct Scenario {
     /// Its row in the compatibility matrix.
     pub feature: String,
     pub limits: BTreeMap<Generation, Limit>,
+    /// Where it runs, limits aside.
+    pub setups: Vec<Setup>,
     pub body: Body,
 }
 
@@ -40,9 +42,11 @@ impl Scenario {
 
     pub fn parse(name: &str, text: &str) -> Self {
         let (mut feature, mut limits, mut steps) = (String::new(), BTreeMap::new(), Vec::new());
+        let mut setups = Vec::from(Generation::ALL.map(Setup::Local));
         for line in text.replace("\n  ", " ").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             match line.split_once(' ') {
                 Some(("feature", text)) => feature = text.to_owned(),
+                Some(("also", "clusters")) => setups = Setup::ALL.into(),
                 Some((kind @ ("lacks" | "refused"), rest)) => {
                     let (generations, text) = rest.split_once(' ').unwrap();
                     let limit =
@@ -54,7 +58,7 @@ impl Scenario {
                 _ => steps.push(line.to_owned()),
             }
         }
-        Self { name: name.to_owned(), feature, limits, body: Body::Steps(steps) }
+        Self { name: name.to_owned(), feature, limits, setups, body: Body::Steps(steps) }
     }
 
     pub fn play(&self, workspace: &mut Workspace) {
@@ -77,15 +81,16 @@ impl Scenario {
     }
 
     /// A refusal is tested too: the scenario must fail, and with that error.
-    pub fn trial(&self, generation: Generation) -> Option<Trial> {
-        let refusal = match self.limits.get(&generation) {
+    pub fn trial(&self, setup: Setup) -> Option<Trial> {
+        let refusal = match self.limits.get(&setup.generation()) {
+            _ if !self.setups.contains(&setup) => return None,
             Some(Limit::Lacks(_)) => return None,
             Some(Limit::Refused(words)) => Some(words.clone()),
             None => None,
         };
         let (scenario, suffix) = (self.clone(), if refusal.is_some() { "::is-refused" } else { "" });
-        Some(Trial::test(format!("hive-{generation}::{}{suffix}", self.name), move || {
-            let outcome = judge::with(generation, |hive| scenario.play(&mut Workspace::new(hive, &scenario.name)));
+        Some(Trial::test(format!("{setup}::{}{suffix}", self.name), move || {
+            let outcome = judge::with(setup, |hive| scenario.play(&mut Workspace::new(hive, &scenario.name)));
             let is_refusal = |message: &str, words: &str| {
                 message
                     .split("\n\n")

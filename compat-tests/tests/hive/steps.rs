@@ -125,7 +125,11 @@ impl<'a, 'b> Player<'a, 'b> {
                 workspace.hive.sql(&format!("SELECT count(*) FROM {subject}")),
                 [json!([detail.parse::<u64>().unwrap()])]
             ),
-            "layout" => assert_layout(&workspace.location(subject), detail),
+            "layout" => {
+                let entries =
+                    workspace.hive.request(json!({"op": "list", "path": workspace.location(subject)})).unwrap();
+                assert_layout(entries.as_object().unwrap().keys().cloned().collect(), detail);
+            }
             "mark" => drop(self.marks.insert(
                 detail.into(),
                 (subject.into(), workspace.description(subject)[1].clone(), self.answers[subject].clone()),
@@ -246,9 +250,10 @@ fn visible(directory: &Path) -> impl Iterator<Item = (String, std::path::PathBuf
 }
 
 /// The names in `expected` may have a `*` at their end.
-fn assert_layout(directory: &Path, expected: &str) {
-    let (found, expected): (Vec<String>, Vec<&str>) =
-        (visible(directory).map(|(name, _)| name).collect(), expected.split_whitespace().collect());
+fn assert_layout(mut found: Vec<String>, expected: &str) {
+    found.retain(|name| !name.starts_with(['.', '_']));
+    found.sort();
+    let expected: Vec<&str> = expected.split_whitespace().collect();
     let fits = |(name, pattern): (&String, &&str)| {
         pattern.strip_suffix('*').map_or(name == pattern, |prefix| name.starts_with(prefix))
     };

@@ -7,6 +7,7 @@ use hive_acid::{AcidFormat, Column, FileFormat, Settings, Table, TableName, Ware
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use crate::cluster::WAREHOUSE;
 use crate::judge::{Generation, Hive, Session};
 
 pub struct Workspace<'a> {
@@ -51,7 +52,9 @@ impl<'a> Workspace<'a> {
     }
 
     pub fn location(&self, table: &str) -> PathBuf {
-        self.judge.directory().join(format!("warehouse/{}.db/{table}", self.database))
+        let root =
+            self.judge.cluster.as_ref().map_or_else(|| self.judge.directory().join("warehouse"), |_| WAREHOUSE.into());
+        root.join(format!("{}.db/{table}", self.database))
     }
 
     /// The flags with which `scan` reads the table's directory as it is now.
@@ -88,10 +91,12 @@ impl<'a> Workspace<'a> {
         let binary = std::env::current_exe().unwrap().parent().unwrap().with_file_name("hive-acid");
         assert!(binary.exists(), "the binary is not built: run this suite with `make test`");
         let mut command = Command::new(binary);
-        command
-            .args(["--metastore", &self.judge.metastore()])
-            .args(arguments.iter().map(AsRef::as_ref))
-            .current_dir(self.scratch());
+        command.env_clear();
+        match &self.judge.cluster {
+            Some(cluster) => cluster.log_in(&mut command),
+            None => _ = command.env("HIVE_ACID_METASTORE", self.judge.metastore()),
+        }
+        command.args(arguments.iter().map(AsRef::as_ref)).current_dir(self.scratch());
         command
     }
 

@@ -34,9 +34,18 @@ pub struct Global {
     /// Use this Hive Metastore, thrift://HOST:PORT[,…] [env: HIVE_ACID_METASTORE]
     #[arg(long, global = true, value_name = "URIS")]
     pub metastore: Option<String>,
-    /// Use the Metastore in DIR/hive-site.xml [env: HIVE_CONF_DIR]
+    /// Read the cluster's *-site.xml files from DIR [env: HIVE_CONF_DIR] [default: /etc/hive/conf]
     #[arg(long, global = true, value_name = "DIR")]
     pub conf_dir: Option<PathBuf>,
+    /// Override a property of the cluster's configuration
+    #[arg(long, global = true, value_name = "K=V", value_parser = variable)]
+    pub conf: Vec<(String, String)>,
+    /// Log in to Kerberos with this keytab [default: the ticket from kinit]
+    #[arg(long, global = true, value_name = "FILE", requires = "principal")]
+    pub keytab: Option<PathBuf>,
+    /// The principal in the keytab
+    #[arg(long, global = true, value_name = "NAME", requires = "keytab")]
+    pub principal: Option<String>,
     /// Refuse every change
     #[arg(long, global = true)]
     pub read_only: bool,

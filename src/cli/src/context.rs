@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use hive_acid::{
-    Field, FileFormat, Location, Predicate, Result, Settings, Snapshot, TableDirectory, Warehouse, site_metastore,
+    Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot, Storage, TableDirectory,
+    Warehouse,
 };
 use tokio::sync::OnceCell;
 
@@ -14,43 +15,53 @@ pub struct Context {
     warehouse: OnceCell<Warehouse>,
 }
 
-enum Choice {
-    Embedded(PathBuf),
-    Metastore(String),
-}
-
 impl Context {
     pub fn new(global: Global) -> Self {
         Self { global, warehouse: OnceCell::new() }
     }
 
-    /// Any flag goes before any variable, so that what is typed is never overruled by what was forgotten.
-    fn choose(&self) -> Result<Choice> {
+    /// The warehouse and the Metastore that are named. Any flag goes before any variable, so that what is typed is
+    /// never overruled by what was forgotten.
+    fn named(&self) -> (Option<PathBuf>, Option<String>) {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-        let Global { mut warehouse, mut metastore, mut conf_dir, .. } = self.global.clone();
-        if warehouse.is_none() && metastore.is_none() && conf_dir.is_none() {
-            warehouse = variable("HIVE_ACID_WAREHOUSE").map(PathBuf::from);
-            metastore = variable("HIVE_ACID_METASTORE").map(|uris| uris.to_string_lossy().into_owned());
-            conf_dir = variable("HIVE_CONF_DIR").map(PathBuf::from);
+        match self.global.clone() {
+            Global { warehouse: None, metastore: None, conf_dir: None, .. } => (
+                variable("HIVE_ACID_WAREHOUSE").map(PathBuf::from),
+                variable("HIVE_ACID_METASTORE").map(|uris| uris.to_string_lossy().into_owned()),
+            ),
+            Global { warehouse, metastore, .. } => (warehouse, metastore),
         }
-        Ok(match (warehouse, metastore) {
+    }
+
+    fn settings(&self, reads_site: bool) -> Result<Settings> {
+        let (global, mut settings) = (&self.global, Settings::default());
+        (settings.read_only, settings.lock_timeout) = (global.read_only, global.lock_timeout);
+        settings.trust_buckets = global.trust_buckets;
+        settings.keytab =
+            global.principal.clone().zip(global.keytab.clone()).map(|(principal, path)| Keytab { principal, path });
+        if reads_site {
+            settings.site = Site::load(global.conf_dir.as_deref())?;
+        }
+        global.conf.iter().for_each(|(key, value)| settings.site.set(key, value));
+        Ok(settings)
+    }
+
+    async fn open(&self) -> Result<Warehouse> {
+        let (directory, uris) = self.named();
+        let settings = self.settings(directory.is_none())?;
+        match (directory, uris) {
             (Some(_), Some(_)) => misuse("both a warehouse and a Metastore are given: choose one"),
-            (Some(directory), None) => Choice::Embedded(directory),
-            (None, Some(uris)) => Choice::Metastore(uris),
-            (None, None) => site_metastore(conf_dir.as_deref())?
-                .map_or_else(|| Choice::Embedded("warehouse".into()), Choice::Metastore),
-        })
+            (Some(directory), None) => Warehouse::embedded(directory, settings).await,
+            (None, Some(uris)) => Warehouse::connect(&uris, settings).await,
+            (None, None) => match settings.site.metastore_uris()? {
+                Some(uris) => Warehouse::connect(&uris, settings).await,
+                None => Warehouse::embedded("warehouse", settings).await,
+            },
+        }
     }
 
     pub async fn warehouse(&self) -> Result<&Warehouse> {
-        let mut settings = Settings::default();
-        (settings.read_only, settings.lock_timeout) = (self.global.read_only, self.global.lock_timeout);
-        settings.trust_buckets = self.global.trust_buckets;
-        let open = async || match self.choose()? {
-            Choice::Embedded(directory) => Warehouse::embedded(directory, settings).await,
-            Choice::Metastore(uris) => Warehouse::connect(&uris, settings).await,
-        };
-        self.warehouse.get_or_try_init(open).await
+        self.warehouse.get_or_try_init(|| self.open()).await
     }
 
     pub async fn flush(&self) -> Result<()> {
@@ -68,7 +79,11 @@ impl Context {
         scope: impl AsyncFnOnce(&[Field]) -> Result<Predicate>,
     ) -> Result<Snapshot> {
         match target {
-            Target::Directory(location) => directory(location, description).snapshot().await,
+            Target::Directory(location) => {
+                let mut directory = directory(location, description);
+                directory.storage = Storage::new(&self.settings(!directory.location.as_str().starts_with("file:"))?);
+                directory.snapshot().await
+            }
             Target::Table(_)
                 if description.schema.is_some()
                     || description.partitioned_by.is_some()

@@ -6,7 +6,7 @@ mod context;
 mod log;
 mod print;
 
-use std::process::ExitCode;
+use std::ffi::c_int;
 use std::time::Duration;
 
 use clap::Parser;
@@ -19,12 +19,19 @@ use crate::context::Context;
 /// How long unfinished work gets to stop and remove its files.
 const GRACE: Duration = Duration::from_secs(10);
 
-fn main() -> ExitCode {
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    /// Unlike `exit`, it runs no library's destructor. Kerberos's aborts the process if a connection is closing
+    /// meanwhile.
+    safe fn _exit(status: c_int) -> !;
+}
+
+fn main() {
     let arguments = args::Arguments::parse();
     log::start();
-    let Err(error) = run(arguments) else { return ExitCode::SUCCESS };
+    let Err(error) = run(arguments) else { _exit(0) };
     log::line(format_args!("error: {error}"));
-    ExitCode::from(match error.kind() {
+    _exit(match error.kind() {
         ErrorKind::Conflict | ErrorKind::Blocked => 3,
         ErrorKind::OutcomeUnknown => 4,
         _ => 1,

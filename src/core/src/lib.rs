@@ -37,6 +37,7 @@
 //! rows to [`Statement::delete`]. An update is a delete and an insert in one statement.
 
 mod api;
+mod auth;
 mod blocking;
 mod compact;
 mod config;
@@ -57,8 +58,9 @@ pub use api::{
     Changes, CleanOptions, Commit, CompactOptions, Compaction, DirectoryReport, DirectoryState, Removal, Scan,
     Snapshot, Statement, Table, TableDirectory, Transaction, TransactionBuilder, Warehouse,
 };
+pub use auth::Keytab;
 pub use compact::cleaner::Reason;
-pub use config::{Settings, site_metastore};
+pub use config::{Settings, Site};
 pub use error::{Error, ErrorKind, Result};
 pub use hive_acid_orc::{Field, Form, Scalar, Type};
 pub use layout::ValidIds;

@@ -42,7 +42,9 @@ fn the_sites_metastore_is_used_and_never_fallen_back_from() {
         ),
     );
     assert!(sandbox.error(&["--conf-dir", "conf", "sql", "CREATE TABLE t (id int)"]).contains(&uri));
-    assert!(sandbox.error(&["--conf-dir", "none", "sql", "CREATE TABLE t (id int)"]).starts_with("none/hive-site.xml"));
+    assert!(
+        sandbox.error(&["--conf-dir", "none", "sql", "CREATE TABLE t (id int)"]).starts_with("none: it has none of")
+    );
 }
 
 #[test]

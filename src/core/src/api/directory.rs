@@ -27,19 +27,28 @@ pub struct TableDirectory {
     pub partition_columns: Option<Vec<Column>>,
     /// The format of its files, if it is insert-only. Parquet is also recognised without this.
     pub insert_only: Option<FileFormat>,
+    /// How its files are reached.
+    pub storage: Storage,
 }
 
 impl TableDirectory {
     /// A directory whose columns come from its files.
     pub fn new(location: Location, write_ids: ValidIds) -> Self {
-        Self { location, write_ids, columns: None, partition_columns: None, insert_only: None }
+        Self {
+            location,
+            write_ids,
+            columns: None,
+            partition_columns: None,
+            insert_only: None,
+            storage: Storage::default(),
+        }
     }
 
     /// Finds its partitions and its columns.
     pub async fn snapshot(self) -> Result<Snapshot> {
         blocking::run(move || {
             let fields = |columns: Vec<Column>| columns.iter().map(Column::field).collect();
-            let (storage, view) = (Storage::default(), View::of_directory(self.write_ids));
+            let (storage, view) = (self.storage, View::of_directory(self.write_ids));
             let (partition_columns, mut partitions) =
                 find_partitions(&storage, &self.location, self.partition_columns.map(fields))?;
             let insert_only = match self.insert_only {

@@ -34,7 +34,7 @@ impl Warehouse {
     ) -> Result<Table> {
         self.check_not_read_only(name)?;
         let location = directory.location.clone();
-        let snapshot = directory.snapshot().await?;
+        let snapshot = TableDirectory { storage: self.storage.clone(), ..directory }.snapshot().await?;
         let (partitions, own) = (snapshot.partitions(&Predicate::default()).await?, snapshot.clone());
         let columns =
             |fields: &[Field]| fields.iter().map(|field| Column::new(&field.name, field.ty.clone())).collect();

@@ -38,7 +38,7 @@ impl Warehouse {
     async fn new(connector: Arc<dyn Connector>, settings: Settings) -> Result<Self> {
         Ok(Self {
             client: Client::connect(connector).await?,
-            storage: Storage::default(),
+            storage: Storage::new(&settings),
             settings: Arc::new(settings),
             unanswered: Arc::default(),
         })

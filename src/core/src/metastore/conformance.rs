@@ -2,6 +2,7 @@
 #![allow(missing_docs, clippy::unwrap_used)]
 
 use super::*;
+pub use crate::storage::conformance::check_file_system;
 
 /// A connection, and a database that is the case's own.
 pub struct Subject {

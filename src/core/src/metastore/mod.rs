@@ -140,14 +140,17 @@ struct Identity {
 
 impl Identity {
     fn current() -> Self {
-        // Hive 2 and 3 paste these into SQL.
-        let safe = |text: String| text.replace(['\'', '\\'], "_");
         Self {
-            user: safe(std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| whoami::username())),
-            host: safe(whoami::fallible::hostname().unwrap_or_else(|_| "localhost".into())),
+            user: without_quotes(&std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| whoami::username())),
+            host: without_quotes(&whoami::fallible::hostname().unwrap_or_else(|_| "localhost".into())),
             agent: format!("hive-acid {} pid {}", env!("CARGO_PKG_VERSION"), std::process::id()),
         }
     }
+}
+
+/// Hive 2 and 3 paste the user and the host into SQL.
+fn without_quotes(text: &str) -> String {
+    text.replace(['\'', '\\'], "_")
 }
 
 fn missing_database(name: &str, metastore: impl std::fmt::Display) -> Error {

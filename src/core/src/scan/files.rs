@@ -120,7 +120,7 @@ fn files_in(storage: &Storage, directory: &Directory, is_full_acid: bool) -> Res
     let last_attempts: BTreeMap<u32, &Entry> =
         attempts.into_iter().map(|((bucket, _), entry)| (bucket, entry)).collect();
     for (bucket, entry) in last_attempts {
-        let length = readable_length(storage, entry, &entries, &directory.entry)?;
+        let length = readable_length(storage, entry, &entries, directory)?;
         if length > 0 {
             let orc = Arc::new(OrcFile::new(entry.location.clone(), length));
             files.push(DataFile { orc, directory: Some(name), after: i64::MIN, bucket, first_plain_row: None });
@@ -130,13 +130,18 @@ fn files_in(storage: &Storage, directory: &Directory, is_full_acid: bool) -> Res
 }
 
 /// A streaming writer appends the length of its file to a side file after each footer, and removes that at the end.
-fn readable_length(storage: &Storage, file: &Entry, siblings: &[Entry], directory: &Entry) -> Result<u64> {
+fn readable_length(storage: &Storage, file: &Entry, siblings: &[Entry], directory: &Directory) -> Result<u64> {
     let side_name = format!("{}{FLUSH_LENGTH_SUFFIX}", file.name);
     let Some(side) = siblings.iter().find(|entry| entry.name == side_name) else { return Ok(file.length) };
+    // The NameNode has 0 for it until the writer closes it, or dies and has its lease recovered.
+    if (side.length == 0 || directory.has_open_write) && !storage.knows_length_of_open_files(&side.location)? {
+        let what = "reading a file on HDFS that a streaming writer has open, before it closes its batch,";
+        return Err(Error::unsupported(what).at(&file.location));
+    }
     match storage.read_all(side) {
         Ok(lengths) => Ok(lengths.as_chunks::<8>().0.last().map_or(0, |length| u64::from_be_bytes(*length))),
         Err(error) if error.kind() == crate::ErrorKind::NotFound => {
-            let closed = storage.list(&directory.location)?.into_iter().find(|entry| entry.name == file.name);
+            let closed = storage.list(&directory.entry.location)?.into_iter().find(|entry| entry.name == file.name);
             closed.map(|entry| entry.length).ok_or(error)
         }
         Err(error) => Err(error),

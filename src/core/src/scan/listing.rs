@@ -13,6 +13,7 @@ pub struct Directory {
     pub candidate: Candidate,
     pub entry: Entry,
     pub state: State,
+    pub has_open_write: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +42,7 @@ impl Listing {
                     candidate: Candidate { name, compacted },
                     entry,
                     state: State::Unseen,
+                    has_open_write: view.committed.open().any(|id| name.write_ids().contains(&id)),
                 });
             } else {
                 listing.originals.push(entry);

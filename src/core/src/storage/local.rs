@@ -30,6 +30,10 @@ impl FileSystem for LocalFileSystem {
         true
     }
 
+    fn knows_length_of_open_files(&self) -> bool {
+        true
+    }
+
     fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(path(directory)?)? {
@@ -84,10 +88,7 @@ impl ReadFile for File {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let length = self.metadata()?.len();
         if range.end > length {
-            return Err(Error::damaged(format_args!(
-                "it is cut short: it has {length} bytes of at least {}",
-                range.end
-            )));
+            return Err(super::cut_short(length, range.end));
         }
         let mut bytes = vec![0; (range.end - range.start) as usize];
         self.read_exact_at(&mut bytes, range.start)?;
@@ -108,18 +109,13 @@ impl WriteFile for File {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::ErrorKind;
     use crate::storage::Storage;
+    use crate::storage::conformance::check_file_system;
 
     #[test]
-    fn a_rename_never_replaces_or_nests() {
+    fn it_conforms() {
         let folder = tempfile::tempdir().unwrap();
-        let (storage, root) = (Storage::default(), Location::local(&folder).unwrap());
-        for name in ["from", "to"] {
-            storage.create_directory(&root.join(name)).unwrap();
-        }
-        assert_eq!(storage.rename(&root.join("from"), &root.join("to")).unwrap_err().kind(), ErrorKind::AlreadyExists);
-        assert_eq!(storage.list(&root).unwrap().len(), 2);
+        check_file_system(&Storage::default(), &Location::local(folder.path().join("root")).unwrap());
     }
 
     #[test]

@@ -28,6 +28,12 @@ impl Location {
         self.0.split_once(':').map_or("", |(scheme, _)| scheme)
     }
 
+    /// `scheme://authority`, and the path below it.
+    pub(crate) fn root_and_path(&self) -> (&str, &str) {
+        let start = self.0.find("://").map_or(self.scheme().len() + 1, |at| at + 3);
+        self.0[start..].find('/').map_or((&self.0, "/"), |path| self.0.split_at(start + path))
+    }
+
     pub(crate) fn local_path(&self) -> Option<&Path> {
         self.0.strip_prefix("file:").map(Path::new)
     }

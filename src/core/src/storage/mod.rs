@@ -1,16 +1,21 @@
 //! File systems. Their calls block, so they are made off Tokio's I/O threads.
 
+#[cfg(any(test, feature = "conformance"))]
+pub mod conformance;
+mod hdfs;
 mod local;
 mod location;
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 pub use location::Location;
 
+use crate::config::Settings;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::layout::names::is_hidden;
 
@@ -24,6 +29,8 @@ pub struct Entry {
 }
 
 pub trait FileSystem: Send + Sync {
+    /// Whether a listing has the flushed length of a file that another process is still writing.
+    fn knows_length_of_open_files(&self) -> bool;
     /// Whether [`Self::rename`] moves a whole directory in one step. Compaction is not safe without that.
     fn has_atomic_rename(&self) -> bool;
     fn list(&self, directory: &Location) -> Result<Vec<Entry>>;
@@ -50,13 +57,30 @@ pub trait WriteFile: Send {
 }
 
 /// Access to the file systems that tables are on. Clones share their counters.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Storage {
+    settings: Arc<Settings>,
+    /// By `scheme://authority`.
+    connected: Arc<Mutex<HashMap<String, Arc<dyn FileSystem>>>>,
     bytes_read: Arc<AtomicU64>,
     files_opened: Arc<AtomicU64>,
 }
 
+impl std::fmt::Debug for Storage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Storage")
+            .field("bytes_read", &self.bytes_read)
+            .field("files_opened", &self.files_opened)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Storage {
+    /// Access with the cluster's configuration and credentials in `settings`.
+    pub fn new(settings: &Settings) -> Self {
+        Self { settings: Arc::new(settings.clone()), ..Self::default() }
+    }
+
     /// How many bytes of files have been read so far.
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Ordering::Relaxed)
@@ -67,11 +91,22 @@ impl Storage {
         self.files_opened.load(Ordering::Relaxed)
     }
 
-    fn file_system(&self, location: &Location) -> Result<&dyn FileSystem> {
-        match location.scheme() {
-            "file" => Ok(&local::LocalFileSystem),
-            scheme => Err(Error::unsupported(format_args!("the file system '{scheme}'")).at(location)),
+    fn file_system(&self, location: &Location) -> Result<Arc<dyn FileSystem>> {
+        let connect = |root: &str| match location.scheme() {
+            "file" => Ok(Arc::new(local::LocalFileSystem) as Arc<dyn FileSystem>),
+            "hdfs" => Ok(Arc::new(hdfs::Hdfs::connect(root, &self.settings)?) as _),
+            scheme => Err(Error::unsupported(format_args!("the file system '{scheme}'"))),
+        };
+        let (root, mut connected) =
+            (location.root_and_path().0, self.connected.lock().unwrap_or_else(PoisonError::into_inner));
+        if !connected.contains_key(root) {
+            connected.insert(root.to_owned(), connect(root).at(location)?);
         }
+        Ok(Arc::clone(&connected[root]))
+    }
+
+    pub(crate) fn knows_length_of_open_files(&self, location: &Location) -> Result<bool> {
+        Ok(self.file_system(location)?.knows_length_of_open_files())
     }
 
     pub(crate) fn has_atomic_rename(&self, location: &Location) -> Result<bool> {
@@ -127,7 +162,7 @@ impl Storage {
     }
 
     pub(crate) fn rename(&self, from: &Location, to: &Location) -> Result<()> {
-        if from.scheme() != to.scheme() {
+        if from.root_and_path().0 != to.root_and_path().0 {
             return Err(Error::unsupported(format_args!("moving files here from {from}")).at(to));
         }
         self.file_system(from)?.rename(from, to).at(to)
@@ -137,6 +172,10 @@ impl Storage {
     pub(crate) fn remove(&self, location: &Location) -> Result<()> {
         unless_missing(self.file_system(location)?.remove(location).at(location)).map(drop)
     }
+}
+
+fn cut_short(length: u64, needed: u64) -> Error {
+    Error::damaged(format_args!("it is cut short: it has {length} bytes of at least {needed}"))
 }
 
 fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {

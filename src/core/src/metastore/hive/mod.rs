@@ -1,6 +1,7 @@
 //! Hive's Metastore, over Thrift.
 
 mod convert;
+mod sasl;
 mod statistics;
 mod transport;
 
@@ -30,8 +31,8 @@ impl HiveConnector {
 
 impl Connector for HiveConnector {
     fn connect(&self) -> Result<Box<dyn Metastore>> {
-        let identity = Identity::current();
-        let stub = Some(self.0.open(&identity)?);
+        let mut identity = Identity::current();
+        let stub = Some(self.0.open(&mut identity)?);
         Ok(Box::new(HiveMetastore { endpoints: self.0.clone(), identity, stub, capabilities: None }))
     }
 }
@@ -53,7 +54,7 @@ struct HiveMetastore {
 impl HiveMetastore {
     /// Makes a call that must not be sent twice.
     fn once<T>(&mut self, call: impl FnOnce(&mut Stub) -> thrift::Result<T>) -> Result<T> {
-        let mut stub = self.stub.take().map_or_else(|| self.endpoints.open(&self.identity), Ok)?;
+        let mut stub = self.stub.take().map_or_else(|| self.endpoints.open(&mut self.identity), Ok)?;
         let result = call(&mut stub);
         if !result.as_ref().is_err_and(breaks_connection) {
             self.stub = Some(stub);

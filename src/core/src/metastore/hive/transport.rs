@@ -1,16 +1,24 @@
 //! Connections to Hive's Metastore, and what their failures mean.
 
 use std::fmt;
-use std::io::{BufReader, BufWriter};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use hive_metastore_thrift::{self as wire, MetastoreSyncClient, TMetastoreSyncClient};
-use thrift::protocol::{TBinaryInputProtocol, TBinaryOutputProtocol, TInputProtocol, TOutputProtocol};
+use thrift::protocol::{
+    TBinaryInputProtocol, TBinaryOutputProtocol, TCompactInputProtocol, TCompactOutputProtocol, TInputProtocol,
+    TOutputProtocol,
+};
 
+use thrift::transport::{TFramedReadTransport, TFramedWriteTransport};
+
+use super::sasl::Kerberos;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::metastore::Identity;
+use crate::metastore::{Identity, without_quotes};
 
 const DEFAULT_PORT: u16 = 9083;
 
@@ -20,6 +28,11 @@ pub type Stub = MetastoreSyncClient<Box<dyn TInputProtocol + Send>, Box<dyn TOut
 #[derive(Clone, Debug)]
 pub struct Endpoints {
     addresses: Vec<String>,
+    /// The one that answered last is tried first.
+    preferred: Arc<AtomicUsize>,
+    kerberos: Option<Kerberos>,
+    framed: bool,
+    compact: bool,
     connect_timeout: Duration,
     call_timeout: Duration,
 }
@@ -36,21 +49,47 @@ impl Endpoints {
             _ => Err(Error::invalid(format_args!("'{uri}' is not a Metastore URI: give thrift://HOST:PORT"))),
         };
         let addresses = uris.split(',').map(address).collect::<Result<_>>()?;
-        Ok(Self { addresses, connect_timeout: settings.connect_timeout, call_timeout: settings.call_timeout })
+        let site = &settings.site;
+        if site.metastore_has("use.SSL") {
+            return Err(Error::unsupported("a Metastore behind TLS"));
+        }
+        for (key, usual) in
+            [("client.transport.mode", "binary"), ("client.auth.mode", "kerberos"), ("service.discovery.mode", "")]
+        {
+            if let Some(value) =
+                site.metastore(key).filter(|value| ![usual, "none", "nosasl"].contains(&value.to_lowercase().as_str()))
+            {
+                return Err(Error::unsupported(format_args!("hive.metastore.{key}={value}")));
+            }
+        }
+        Ok(Self {
+            addresses,
+            preferred: Arc::default(),
+            kerberos: site.metastore_has("sasl.enabled").then(|| Kerberos::new(settings)).transpose()?,
+            framed: site.metastore_has("thrift.framed.transport.enabled"),
+            compact: site.metastore_has("thrift.compact.protocol.enabled"),
+            connect_timeout: settings.connect_timeout,
+            call_timeout: settings.call_timeout,
+        })
     }
 
-    pub fn open(&self, identity: &Identity) -> Result<Stub> {
+    /// A Kerberos login changes who we are.
+    pub fn open(&self, identity: &mut Identity) -> Result<Stub> {
         let mut reasons = Vec::new();
-        for address in &self.addresses {
+        let in_turn = self.addresses.iter().enumerate().cycle().skip(self.preferred.load(Ordering::Relaxed));
+        for (position, address) in in_turn.take(self.addresses.len()) {
             match self.open_one(address, identity) {
-                Ok(stub) => return Ok(stub),
+                Ok(stub) => {
+                    self.preferred.store(position, Ordering::Relaxed);
+                    return Ok(stub);
+                }
                 Err(error) => reasons.push(reason(&error)),
             }
         }
         Err(Error::new(ErrorKind::Unavailable, format_args!("cannot reach {self}: {}", reasons.join("; "))))
     }
 
-    fn open_one(&self, address: &str, identity: &Identity) -> thrift::Result<Stub> {
+    fn open_one(&self, address: &str, identity: &mut Identity) -> thrift::Result<Stub> {
         let mut socket = Err(std::io::Error::other("its name has no address"));
         for candidate in address.to_socket_addrs()? {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, self.connect_timeout));
@@ -58,13 +97,36 @@ impl Endpoints {
         let socket = socket?;
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(self.call_timeout))?;
-        let input = TBinaryInputProtocol::new(BufReader::new(socket.try_clone()?), true);
-        let output = TBinaryOutputProtocol::new(BufWriter::new(socket.try_clone()?), true);
-        let mut stub: Stub = MetastoreSyncClient::new(Box::new(input), Box::new(output));
-
         // A port that accepts and then says nothing must not take the long timeout of a real call.
         socket.set_read_timeout(Some(self.connect_timeout))?;
-        stub.set_ugi(identity.user.clone(), Vec::new())?;
+        let (input, output): (Box<dyn Read + Send>, Box<dyn Write + Send>) = match &self.kerberos {
+            Some(kerberos) => {
+                let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+                let stream = kerberos.negotiate(host, socket.try_clone()?).map_err(io::Error::other)?;
+                identity.user = without_quotes(&stream.user);
+                let stream = Shared(Arc::new(Mutex::new(stream)));
+                (Box::new(Shared(Arc::clone(&stream.0))), Box::new(stream))
+            }
+            None => (Box::new(BufReader::new(socket.try_clone()?)), Box::new(BufWriter::new(socket.try_clone()?))),
+        };
+        let (input, output): (Box<dyn Read + Send>, Box<dyn Write + Send>) =
+            match self.framed && self.kerberos.is_none() {
+                true => (Box::new(TFramedReadTransport::new(input)), Box::new(TFramedWriteTransport::new(output))),
+                false => (input, output),
+            };
+        let mut stub: Stub = match self.compact {
+            true => MetastoreSyncClient::new(
+                Box::new(TCompactInputProtocol::new(input)),
+                Box::new(TCompactOutputProtocol::new(output)),
+            ),
+            false => MetastoreSyncClient::new(
+                Box::new(TBinaryInputProtocol::new(input, true)),
+                Box::new(TBinaryOutputProtocol::new(output, true)),
+            ),
+        };
+        if self.kerberos.is_none() {
+            stub.set_ugi(identity.user.clone(), Vec::new())?;
+        }
         socket.set_read_timeout(Some(self.call_timeout))?;
         Ok(stub)
     }
@@ -101,6 +163,25 @@ impl fmt::Display for Endpoints {
     }
 }
 
+/// Thrift wants a reading and a writing half. It uses them in turn.
+struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T: Read> Read for Shared<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).read(buffer)
+    }
+}
+
+impl<T: Write> Write for Shared<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).flush()
+    }
+}
+
 /// Whether a reply may have been left half read.
 pub fn breaks_connection(error: &thrift::Error) -> bool {
     use thrift::ApplicationErrorKind::{BadSequenceId, InvalidMessageType, WrongMethodName};
@@ -123,7 +204,9 @@ fn reason(error: &thrift::Error) -> String {
         }
         thrift::Error::Transport(error) if error.message == would_block => "it did not answer in time".into(),
         thrift::Error::Transport(error) => error.message.clone(),
-        thrift::Error::Protocol(error) => format!("its answer is not plain binary Thrift ({})", error.message),
+        thrift::Error::Protocol(error) => {
+            format!("its answer is not Thrift as it is configured here ({})", error.message)
+        }
         thrift::Error::Application(error) => error.message.lines().next().unwrap_or_default().to_owned(),
         thrift::Error::User(exception) => format!("{exception:?}"),
     }

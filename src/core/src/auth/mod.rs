@@ -1,0 +1,16 @@
+//! Kerberos, through the system's GSSAPI library. That is loaded when it is first needed, so a machine may lack it.
+
+mod gssapi;
+
+use std::path::PathBuf;
+
+pub use gssapi::SecurityContext;
+
+/// A principal and the file with its keys. Tickets are then fetched, and fetched again, as they are needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Keytab {
+    /// Such as `etl@EXAMPLE.COM`.
+    pub principal: String,
+    /// The keytab file.
+    pub path: PathBuf,
+}

@@ -1,0 +1,47 @@
+//! Settings.
+
+mod site;
+
+use std::time::Duration;
+
+pub use site::Site;
+
+use crate::auth::Keytab;
+
+/// How a warehouse is used.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The cluster's configuration: how to reach its Metastore and its file systems.
+    pub site: Site,
+    /// Who to be in Kerberos. With none, the ticket cache tells.
+    pub keytab: Option<Keytab>,
+    /// Refuses every change.
+    pub read_only: bool,
+    /// How long to wait for a lock, or for the readers that hold up cleaning.
+    pub lock_timeout: Duration,
+    /// How long to wait for a Metastore to accept a connection and give its first answer.
+    pub connect_timeout: Duration,
+    /// How long to wait for any later answer, or for one of HDFS.
+    pub call_timeout: Duration,
+    /// About how many bytes one writer keeps in memory. The rest goes to a temporary file.
+    pub write_memory: usize,
+    /// Lets filters skip buckets of Hive's tables. That misses rows where Hive has let them into another bucket, as
+    /// LOAD DATA and a change of the buckets or of their key's type can. The embedded warehouse always skips them.
+    pub trust_buckets: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            site: Site::default(),
+            keytab: None,
+            read_only: false,
+            lock_timeout: Duration::from_secs(300),
+            connect_timeout: Duration::from_secs(5),
+            call_timeout: Duration::from_secs(600),
+            write_memory: 256 << 20,
+            trust_buckets: false,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What every file system must do. The same checks run on the local one and on real HDFS.
+#![allow(missing_docs, clippy::unwrap_used)]
+
+use super::{Location, Storage};
+use crate::error::ErrorKind;
+
+/// `root` must not exist yet.
+pub fn check_file_system(storage: &Storage, root: &Location) {
+    let (from, to, bytes) =
+        (root.join("a b/p=é%2F"), root.join("to"), Vec::from_iter((0..3_000_000_u32).map(|n| (n % 251) as u8)));
+    assert_eq!(storage.list(root).unwrap_err().kind(), ErrorKind::NotFound);
+    [&from, &from, &to].into_iter().try_for_each(|directory| storage.create_directory(directory)).unwrap();
+    storage.write_all(&from.join("file"), &bytes).unwrap();
+    storage.write_all(&from.join("empty"), b"").unwrap();
+    assert_eq!(storage.write_all(&from.join("file"), b"other").unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert!(storage.list(&from.join("file")).is_err());
+
+    // A rename never replaces or nests.
+    assert_eq!(storage.rename(&from, &to).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    storage.remove(&to).and_then(|()| storage.remove(&to)).unwrap();
+    storage.rename(&from, &to).unwrap();
+    assert_eq!(storage.rename(&from, &root.join("again")).unwrap_err().kind(), ErrorKind::NotFound);
+
+    let files = storage.visible_files(storage.list(root).unwrap()).unwrap();
+    let found: Vec<_> = files.iter().map(|file| (file.location.clone(), file.length)).collect();
+    assert_eq!(found, [(to.join("empty"), 0), (to.join("file"), 3_000_000)]);
+    assert!(storage.read_all(&files[0]).unwrap().is_empty());
+    let file = storage.open(&to.join("file")).unwrap();
+    assert!(file.read(1_000_001..2_500_000).unwrap() == bytes[1_000_001..2_500_000]);
+    assert_eq!(file.read(2_999_999..3_000_001).unwrap_err().kind(), ErrorKind::Damaged);
+    assert_eq!(storage.open(&to.join("none")).err().unwrap().kind(), ErrorKind::NotFound);
+
+    storage.remove(root).unwrap();
+    assert!(storage.list_if_there(root).unwrap().is_none());
+}

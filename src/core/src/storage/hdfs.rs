@@ -1,0 +1,224 @@
+//! HDFS, through `hdfs-native`.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::Bytes;
+use hdfs_native::client::FileStatus;
+use hdfs_native::file::{FileReader, FileWriter};
+use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind, Result};
+
+pub struct Hdfs {
+    client: Client,
+    caller: Caller,
+}
+
+/// Runs the client's futures on a runtime of their own, since files are also removed from `Drop`, on any thread.
+#[derive(Clone, Copy)]
+struct Caller {
+    runtime: &'static Runtime,
+    timeout: Duration,
+}
+
+impl Caller {
+    fn run<T: Send + 'static>(self, work: impl Future<Output = hdfs_native::Result<T>> + Send + 'static) -> Result<T> {
+        let (reply, result) = mpsc::channel();
+        self.runtime.spawn(async move { drop(reply.send(tokio::time::timeout(self.timeout, work).await)) });
+        let answer = result.recv().map_err(|_| Error::failed("the HDFS client has failed"))?;
+        answer.map_err(|_| Error::failed(format_args!("HDFS did not answer in {:?}", self.timeout)))?.map_err(from_hdfs)
+    }
+}
+
+fn from_hdfs(error: HdfsError) -> Error {
+    let first_line = |message: &str| message.lines().next().unwrap_or_default().to_owned();
+    match error {
+        HdfsError::FileNotFound(_) => Error::new(ErrorKind::NotFound, "it does not exist"),
+        HdfsError::RPCError(class, _) if class.ends_with(".FileNotFoundException") => {
+            Error::new(ErrorKind::NotFound, "it does not exist")
+        }
+        HdfsError::AlreadyExists(_) => Error::new(ErrorKind::AlreadyExists, "it exists already"),
+        HdfsError::RPCError(_, message) | HdfsError::FatalRPCError(_, message) => {
+            Error::failed(format_args!("HDFS says: {}", first_line(&message)))
+        }
+        HdfsError::UnsupportedFeature(message) if message.contains("encryption zone") => {
+            Error::unsupported("an HDFS encryption zone")
+        }
+        HdfsError::GSSAPIError(_, _, message) => {
+            Error::failed(format_args!("logging in to HDFS failed: Kerberos says: {message}"))
+        }
+        HdfsError::IOError(error) => Error::failed(format_args!("cannot reach HDFS: {error}")),
+        HdfsError::ChecksumError => Error::damaged("its HDFS checksum is wrong"),
+        other => Error::failed(format_args!("HDFS failed: {other:?}")),
+    }
+}
+
+impl Hdfs {
+    /// `root` is `hdfs://AUTHORITY`.
+    pub fn connect(root: &str, settings: &Settings) -> Result<Self> {
+        static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+        let start = || Ok(Builder::new_multi_thread().thread_name("hdfs").enable_all().build()?);
+        let caller = Caller {
+            runtime: RUNTIME.get_or_init(start).as_ref().map_err(Error::clone)?,
+            timeout: settings.call_timeout,
+        };
+        // The site's files have been read, includes and all. The client must not look for them again.
+        let mut builder =
+            ClientBuilder::new().with_url(root).with_config_dir("/dev/null").with_config(settings.site.all());
+        if let Some(keytab) = &settings.keytab {
+            builder =
+                builder.with_kerberos_principal(&keytab.principal).with_kerberos_keytab(keytab.path.to_string_lossy());
+        }
+        Ok(Self { client: caller.run(async { builder.build() })?, caller })
+    }
+
+    fn at<T: Send + 'static, F>(&self, location: &Location, work: impl FnOnce(Client, String) -> F) -> Result<T>
+    where
+        F: Future<Output = hdfs_native::Result<T>> + Send + 'static,
+    {
+        self.caller.run(work(self.client.clone(), location.root_and_path().1.to_owned()))
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty()).unwrap_or("/")
+}
+
+/// What is new takes the mode of its directory, and HDFS gives it that one's group. So whoever can read the table, or
+/// clean it, can do the same to our files. Only a superuser can also hand them to its owner, and only one needs to.
+async fn hand_over(client: &Client, path: &str, directory: &FileStatus) -> hdfs_native::Result<()> {
+    if client.get_file_info(path).await?.owner == directory.owner {
+        return Ok(());
+    }
+    match client.set_owner(path, Some(&directory.owner), None).await {
+        Err(HdfsError::RPCError(class, _)) if class.ends_with(".AccessControlException") => Ok(()),
+        other => other,
+    }
+}
+
+impl FileSystem for Hdfs {
+    fn has_atomic_rename(&self) -> bool {
+        true
+    }
+
+    fn knows_length_of_open_files(&self) -> bool {
+        false
+    }
+
+    fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
+        let entry = |status: FileStatus| {
+            if status.path == directory.root_and_path().1 {
+                return Err(Error::failed("it is not a directory"));
+            }
+            let name = status.path.rsplit('/').next().unwrap_or_default().to_owned();
+            let modified = UNIX_EPOCH + Duration::from_millis(status.modification_time);
+            Ok(Entry {
+                location: directory.join(&name),
+                name,
+                is_directory: status.isdir,
+                length: status.length as u64,
+                modified,
+            })
+        };
+        self.at(directory, async |client, path| client.list_status(&path, false).await)?
+            .into_iter()
+            .map(entry)
+            .collect()
+    }
+
+    fn open(&self, file: &Location) -> Result<Box<dyn ReadFile>> {
+        Ok(Box::new(Reader(Arc::new(self.at(file, async |client, path| client.read(&path).await)?), self.caller)))
+    }
+
+    fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
+        let create = async |client: Client, path: String| {
+            let mode = u32::from(client.get_file_info(parent(&path)).await?.permission) & 0o666;
+            client.create(&path, WriteOptions::default().permission(mode).create_parent(false)).await
+        };
+        let (client, path) = (self.client.clone(), file.root_and_path().1.to_owned());
+        Ok(Box::new(Writer { file: Some(self.at(file, create)?), client, path, caller: self.caller }))
+    }
+
+    fn create_directory(&self, directory: &Location) -> Result<()> {
+        self.at(directory, async |client, path| {
+            let mut missing = vec![path.as_str()];
+            let existing = loop {
+                let next = missing[missing.len() - 1];
+                match client.get_file_info(next).await {
+                    Err(HdfsError::FileNotFound(_)) if next != "/" => missing.push(parent(next)),
+                    found => break found?,
+                }
+            };
+            for path in missing.into_iter().rev().skip(1) {
+                client.mkdirs(path, u32::from(existing.permission) & 0o777, false).await?;
+                hand_over(&client, path, &existing).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn rename(&self, from: &Location, to: &Location) -> Result<()> {
+        let to = to.root_and_path().1.to_owned();
+        self.at(from, async move |client, from| client.rename(&from, &to, false).await)
+    }
+
+    fn remove(&self, location: &Location) -> Result<()> {
+        self.at(location, async |client, path| client.delete(&path, true).await).map(drop)
+    }
+}
+
+struct Reader(Arc<FileReader>, Caller);
+
+impl ReadFile for Reader {
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let (file, length) = (Arc::clone(&self.0), self.0.file_length() as u64);
+        // The client would panic.
+        if range.end > length {
+            return Err(super::cut_short(length, range.end));
+        }
+        match range.is_empty() {
+            true => Ok(Bytes::new()),
+            false => self
+                .1
+                .run(async move { file.read_range(range.start as usize, (range.end - range.start) as usize).await }),
+        }
+    }
+}
+
+struct Writer {
+    /// It is gone after an error.
+    file: Option<FileWriter>,
+    client: Client,
+    path: String,
+    caller: Caller,
+}
+
+impl Writer {
+    fn take(&mut self) -> Result<FileWriter> {
+        self.file.take().ok_or_else(|| Error::failed("an earlier write to it has failed"))
+    }
+}
+
+impl WriteFile for Writer {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            let (mut file, bytes) = (self.take()?, Bytes::copy_from_slice(bytes));
+            self.file = Some(self.caller.run(async move { file.write_bytes(bytes).await.map(|_| file) })?);
+        }
+        Ok(())
+    }
+
+    /// The client has the DataNodes sync each block as it ends.
+    fn close(mut self: Box<Self>) -> Result<()> {
+        let (mut file, Self { client, path, caller, .. }) = (self.take()?, *self);
+        caller.run(async move {
+            file.close().await?;
+            hand_over(&client, &path, &client.get_file_info(parent(&path)).await?).await
+        })
+    }
+}
