@@ -196,6 +196,11 @@ impl<'a, 'b> Player<'a, 'b> {
             );
         }
         if condition.is_none() {
+            // No file's statistics may prune a condition that every row meets.
+            if workspace.table(table).definition().columns[0].name == "id" {
+                let (name, always) = (workspace.name(table).to_string(), Some("id > -99 OR id IS NULL"));
+                assert_same(&workspace.our_rows(table, &[name], always, row_ids), &answer, "we read under a filter");
+            }
             self.answers.insert(table.to_owned(), answer);
         }
     }

@@ -51,8 +51,10 @@ pub(crate) struct Facts<'a> {
 
 impl<'a> Facts<'a> {
     pub fn of_statistics(statistics: Statistics, bloom_filter: Option<&'a BloomFilter>) -> Self {
-        let may_have_value = statistics.values != Some(0);
-        Self { may_have_null: statistics.may_have_null, may_have_value, bounds: statistics.bounds, bloom_filter }
+        // Neither values nor nulls means that nothing was counted.
+        let may_have_value = statistics.values != Some(0) || !statistics.may_have_null;
+        let may_have_null = statistics.may_have_null || statistics.values == Some(0);
+        Self { may_have_null, may_have_value, bounds: statistics.bounds, bloom_filter }
     }
 
     pub fn of_value(value: Option<Scalar>) -> Self {

@@ -47,6 +47,23 @@ fn deletes_apply_whatever_their_attempt() {
     assert_eq!(sandbox.scan(&["./t", "--snapshot", "all", "--columns", "n_nationkey"]).len(), 23_000);
 }
 
+/// Hive leaves the statistics of these files at zero.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn a_filter_keeps_the_rows_of_files_with_no_row_index() {
+    for case in ["trino-minor-compacted-no-index", "impala-streaming"] {
+        let (sandbox, flags) = (with_case(case), ["./t", "--snapshot", "all"]);
+        let mut rows = sandbox.scan(&flags);
+        let column = rows[0].as_object().unwrap().keys().next().unwrap().clone();
+        rows.retain(|row| !row[&column].is_null());
+        assert_eq!(
+            sandbox.scan(&[&flags[..], &["--where", &format!("`{column}` IS NOT NULL")]].concat()),
+            rows,
+            "{case}"
+        );
+    }
+}
+
 /// impala d7068ac.
 #[test]
 #[ignore = "needs HIVE_ACID_SHARED"]

@@ -160,12 +160,12 @@ impl FileTail {
 
     /// The statistics of the column at `path`, for the whole file.
     pub fn statistics(&self, path: &[usize]) -> Option<Statistics> {
-        self.statistics_among(&self.footer.statistics, path)
+        self.statistics_among(&self.footer.statistics, self.rows(), path)
     }
 
     /// The statistics of the column at `path`, for one stripe.
     pub fn stripe_statistics(&self, stripe: usize, path: &[usize]) -> Option<Statistics> {
-        self.statistics_among(&self.raw_stripe_statistics(stripe)?.columns, path)
+        self.statistics_among(&self.raw_stripe_statistics(stripe)?.columns, self.stripes.get(stripe)?.rows, path)
     }
 
     fn raw_stripe_statistics(&self, stripe: usize) -> Option<&proto::StripeStatistics> {
@@ -177,7 +177,10 @@ impl FileTail {
         metadata.stripes.get(stripe).filter(|_| metadata.stripes.len() == self.stripes.len())
     }
 
-    fn statistics_among(&self, columns: &[Vec<u8>], path: &[usize]) -> Option<Statistics> {
+    /// Statistics that have not counted every row say nothing. Java's count none in a file with no row index, which is
+    /// what Hive's minor compactions and streams write.
+    fn statistics_among(&self, columns: &[Vec<u8>], rows: u64, path: &[usize]) -> Option<Statistics> {
+        Statistics::decode(columns.first()?, &self.schema, self.provenance).filter(|root| root.values == Some(rows))?;
         let (column, ty) = self.schema.locate(path)?;
         Statistics::decode(columns.get(column as usize)?, ty, self.provenance)
     }
