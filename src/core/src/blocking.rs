@@ -1,7 +1,8 @@
 //! Files are read, decoded, encoded and written by plain synchronous code. This runs it off Tokio's I/O threads.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -17,6 +18,52 @@ pub fn cores() -> usize {
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
+}
+
+/// What a thread that panicked has left is still sound for all who use this.
+pub fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// As [`run`], but on one thread for as long as work keeps coming. glibc keeps what is freed for the thread that
+/// allocated it, so work that hops between threads ends up holding its peak memory in each.
+pub struct Lane {
+    jobs: mpsc::Sender<Job>,
+    /// The queue, while no thread has it.
+    unserved: Arc<Mutex<Option<mpsc::Receiver<Job>>>>,
+}
+
+impl Lane {
+    /// An idle thread would hold up the end of its runtime.
+    const IDLE: Duration = Duration::from_millis(500);
+
+    pub fn new() -> Self {
+        let (jobs, queue) = mpsc::channel();
+        Self { jobs, unserved: Arc::new(Mutex::new(Some(queue))) }
+    }
+
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let (reply, result) = tokio::sync::oneshot::channel();
+        // After a panic the queue is gone, and the job is dropped with its sender.
+        let _ = self.jobs.send(Box::new(move || drop(reply.send(work()))));
+        if let Some(queue) = locked(&self.unserved).take() {
+            let unserved = Arc::clone(&self.unserved);
+            tokio::task::spawn_blocking(move || Self::serve(queue, &unserved));
+        }
+        result.await.map_err(|_| Error::failed("a writer has crashed"))?
+    }
+
+    fn serve(queue: mpsc::Receiver<Job>, unserved: &Mutex<Option<mpsc::Receiver<Job>>>) {
+        loop {
+            std::iter::from_fn(|| queue.recv_timeout(Self::IDLE).ok()).for_each(|job| job());
+            let mut slot = locked(unserved);
+            let Ok(late) = queue.try_recv() else { return *slot = Some(queue) };
+            drop(slot);
+            late();
+        }
+    }
 }
 
 /// Runs `work` on each item, `parallelism` at a time, and keeps their order.
@@ -57,11 +104,60 @@ where
     stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed()
 }
 
+/// The items of all `sources`, in no order. Each of `threads` takes the next source when it is done with one.
+pub fn share_out<S, T, I>(
+    sources: Vec<S>,
+    threads: usize,
+    open: impl Fn(S) -> Result<I> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>>
+where
+    S: Send + 'static,
+    T: Send + 'static,
+    I: Iterator<Item = Result<T>> + 'static,
+{
+    let (threads, shared) = (threads.min(sources.len()), Arc::new((Mutex::new(sources.into_iter()), open)));
+    let start = |_| {
+        let shared = Arc::clone(&shared);
+        let next = move || {
+            let source = locked(&shared.0).next()?;
+            Some(shared.1(source))
+        };
+        stream(READ_AHEAD, || Ok(each_item(std::iter::from_fn(next), Iterator::next)))
+    };
+    stream::select_all((0..threads).map(start)).boxed()
+}
+
+/// The items that `next` gives for each of `sources`, up to the first error.
+pub fn each_item<S, T>(
+    mut sources: impl Iterator<Item = Result<S>>,
+    mut next: impl FnMut(&mut S) -> Option<Result<T>>,
+) -> impl Iterator<Item = Result<T>> {
+    let (mut current, mut has_failed) = (None, false);
+    std::iter::from_fn(move || {
+        while !has_failed {
+            if let Some(item) = current.as_mut().and_then(&mut next) {
+                has_failed = item.is_err();
+                return Some(item);
+            }
+            // Its memory goes before that of the next is taken.
+            current = None;
+            match sources.next()? {
+                Ok(source) => current = Some(source),
+                Err(error) => {
+                    has_failed = true;
+                    return Some(Err(error));
+                }
+            }
+        }
+        None
+    })
+}
+
 /// Runs an iterator ahead of its consumer, on a thread of its own. That ends soon after the result is dropped.
 pub fn ahead<T: Send + 'static>(
     mut items: impl Iterator<Item = Result<T>> + Send + 'static,
 ) -> Result<impl Iterator<Item = Result<T>>> {
-    let (sender, receiver) = std::sync::mpsc::sync_channel(READ_AHEAD);
+    let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
     let producer = std::thread::Builder::new().spawn(move || items.all(|item| sender.send(item).is_ok()))?;
     // The channel also closes when the producer panics, which must not pass for the end of the items.
     let failure = std::iter::once(producer).filter_map(|producer| producer.join().err());

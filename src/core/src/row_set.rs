@@ -35,16 +35,21 @@ impl RowSet {
         };
         let (rows, mut event) = (&events.row[..], 0);
         let (first, last) = (rows[0], rows[rows.len() - 1]);
-        let has_gaps = (last - first) as usize >= rows.len();
+        if ((last - first) as usize) < rows.len() {
+            return self.find_from(events.key(0), rows.len(), found);
+        }
         for row in self.0.get(&group).into_iter().flat_map(|own| within(own, first..=last)) {
-            match has_gaps {
-                true => event += rows[event..].iter().take_while(|&&own| own < row).count(),
-                false => event = (row - first) as usize,
-            }
+            event += rows[event..].iter().take_while(|&&own| own < row).count();
             if rows[event] == row {
                 found(event);
             }
         }
+    }
+
+    /// The same for the `count` ids from `first` on, of which there is one at least, and none is below zero.
+    pub fn find_from(&self, first: RowId, count: usize, mut found: impl FnMut(usize)) {
+        let (own, last) = (self.0.get(&(first.write_id, first.bucket)), first.row + (count - 1) as i64);
+        own.into_iter().flat_map(|own| within(own, first.row..=last)).for_each(|row| found((row - first.row) as usize));
     }
 
     /// Whether an id has all its parts in these ranges.

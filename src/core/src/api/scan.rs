@@ -139,14 +139,14 @@ impl Scan {
             let (splits, snapshot) = (self.plan().await?, self.snapshot);
             // A second split for each core fetches its bytes while the first is decoded.
             let at_once = blocking::cores() * if splits.iter().any(|split| split.is_remote) { 2 } else { 1 };
-            let (splits, storage) = (stream::iter(splits), snapshot.storage.clone());
+            let storage = snapshot.storage.clone();
             let rows = match self.ordered {
                 true => {
-                    let started =
-                        splits.map(move |split| future::ready(split.read_ahead(&storage, ORDERED_READ_AHEAD)));
+                    let started = stream::iter(splits)
+                        .map(move |split| future::ready(split.read_ahead(&storage, ORDERED_READ_AHEAD)));
                     started.buffered(at_once).flatten().boxed()
                 }
-                false => splits.map(move |split| split.read(&storage)).flatten_unordered(at_once).boxed(),
+                false => blocking::share_out(splits, at_once, move |split| split.batches(&storage)),
             };
             Ok::<_, Error>(rows.map(move |rows| snapshot.check().and(rows)))
         };

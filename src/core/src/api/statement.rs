@@ -7,7 +7,7 @@ use hive_acid_orc::Form;
 
 use super::Transaction;
 use super::rows::RowShaper;
-use crate::blocking;
+use crate::blocking::Lane;
 use crate::error::{Error, Result};
 use crate::layout::MAX_STATEMENT;
 use crate::layout::partition_path::NULL_PARTITION;
@@ -29,6 +29,7 @@ pub struct Statement<'a> {
     updated: u64,
     /// It is away while it works, and gone after an error.
     writer: Option<Writer>,
+    lane: Lane,
 }
 
 /// What a statement did.
@@ -73,7 +74,8 @@ impl<'a> Statement<'a> {
         written.statements += task.statements();
         let shaper = RowShaper { spec: Arc::clone(&task.spec), constraints, conversion: Conversion::Exact };
         let (staging, writer) = (task.staging(), Some(Writer::new(&warehouse.storage, task)));
-        let mut statement = Self { transaction, write, overwrites, shaper, staging, updated: 0, writer };
+        let mut statement =
+            Self { transaction, write, overwrites, shaper, staging, updated: 0, writer, lane: Lane::new() };
         if overwrites {
             statement.require(Operation::Overwrite, "overwrites")?;
             if statement.shaper.spec.partition_columns.is_empty() {
@@ -95,7 +97,7 @@ impl<'a> Statement<'a> {
         work: impl FnOnce(&mut Writer, &RowShaper) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (mut writer, shaper) = (self.take_writer()?, self.shaper.clone());
-        let (result, writer) = blocking::run(move || Ok((work(&mut writer, &shaper)?, writer))).await?;
+        let (result, writer) = self.lane.run(move || Ok((work(&mut writer, &shaper)?, writer))).await?;
         self.writer = Some(writer);
         Ok(result)
     }
@@ -197,10 +199,10 @@ impl<'a> Statement<'a> {
             self.delete_replaced_rows().await?;
         }
         let writer = self.take_writer()?;
-        let Self { transaction, write, overwrites, staging, updated, .. } = self;
+        let Self { transaction, write, overwrites, staging, updated, lane, .. } = self;
         let staging = Scratch::new(&transaction.warehouse.storage, staging);
         let earlier = transaction.written.entry(write.table.clone()).or_default().deleted.clone();
-        let ((result, deleted), staging) = blocking::run(move || Ok((writer.finish(&earlier)?, staging))).await?;
+        let ((result, deleted), staging) = lane.run(move || Ok((writer.finish(&earlier)?, staging))).await?;
         // In ACID v2 an update is a delete and an insert.
         let split = if is_v1 { 0 } else { updated };
         let changes = Changes {

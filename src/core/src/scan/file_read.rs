@@ -10,8 +10,9 @@ use hive_acid_orc::{Batch, Calendar, Field, FileTail, Form, Projection, ReadOpti
 
 use super::files::DataFile;
 use super::read::{EventStream, Reading, match_columns};
-use super::stripes::{Place, Pruning, Readers, Request, each_item};
-use super::visibility::Visibility;
+use super::stripes::{Place, Pruning, Readers, Request};
+use super::visibility::{Run, Visibility};
+use crate::blocking::each_item;
 use crate::error::{At, Error, Result};
 use crate::events::{Events, INSERT, ROW, header_projection, row_columns};
 use crate::layout::RowId;
@@ -49,14 +50,16 @@ impl FileRead {
 
         let header = shape.first_plain_row.is_none().then(|| header_projection(tail.schema())).transpose()?;
         let (own_tail, own_reading, visibility) = (Arc::clone(&tail), Arc::clone(reading), self.visibility());
-        let keys = move |stripe| {
+        let runs: Arc<[Option<Run>]> = (0..tail.stripes().len()).map(|stripe| Run::of(&tail, stripe)).collect();
+        let own_runs = Arc::clone(&runs);
+        let keys = move |stripe: usize| {
             let is_whole = || visibility.is_whole(&own_tail, stripe, INSERT..=INSERT, &own_reading.write_ids);
-            header.clone().filter(|_| self.with_ids || !is_whole())
+            header.clone().filter(|_| self.with_ids || own_runs[stripe].is_none() && !is_whole())
         };
         let reading = Arc::clone(reading);
         let events = each_item(open.stripes(tail, request, keys), move |readers| {
             let rows = readers.rows.upcoming()?;
-            Some(shape.events(readers, rows, &reading).at(&location))
+            Some(shape.events(readers, rows, runs[readers.stripe], &reading).at(&location))
         });
         Ok(Box::new(events.filter(|events| !events.as_ref().is_ok_and(|events| events.len() == 0))))
     }
@@ -142,7 +145,7 @@ impl Shape {
     }
 
     /// The keys are decoded first, so that the other columns need not hold the rows that are not seen.
-    fn events(&self, readers: &mut Readers, rows: Range<u64>, reading: &Reading) -> Result<Events> {
+    fn events(&self, readers: &mut Readers, rows: Range<u64>, run: Option<Run>, reading: &Reading) -> Result<Events> {
         let count = (rows.end - rows.start) as usize;
         let all = BooleanBuffer::new_set(count);
         let keys = match (self.first_plain_row, &mut readers.keys) {
@@ -153,7 +156,11 @@ impl Shape {
             (None, Some(keys)) => Some(Events::new(keys.read(&all)?.rows.columns(), Vec::new())?),
             (None, None) => None,
         };
-        let seen = keys.as_ref().map_or(all, |keys| self.visibility.of(keys, &reading.write_ids));
+        let seen = match (&keys, run) {
+            (Some(keys), _) => self.visibility.of(keys, &reading.write_ids),
+            (None, Some(run)) => self.visibility.of_run(run, rows, &reading.write_ids),
+            (None, None) => all,
+        };
         let Batch { rows, mut losses, .. } = readers.rows.read(&seen)?;
         let are_inserts = |keys: &Events| keys.operation.iter().fold(INSERT, |all, own| all | own) == INSERT;
         let keys = match keys {

@@ -101,16 +101,16 @@ impl OpenOrcFile {
             }
             close
         });
-        if !is_remote || ranges.len() < 2 {
-            return ranges.into_iter().map(|range| Ok((range.start, self.read(range)?))).collect();
+        if ranges.is_empty() {
+            return Ok(Fetched::default());
         }
         let file = self.file()?;
-        let read_all = |ranges: &[Range<u64>]| -> Result<Vec<_>> {
-            ranges.iter().map(|range| Ok((range.start, file.read(range.clone())?))).collect()
-        };
+        if !is_remote || ranges.len() < 2 {
+            return Ok(file.read_each(&ranges)?.into_iter().collect());
+        }
         std::thread::scope(|scope| {
             let shares = ranges.chunks(ranges.len().div_ceil(REMOTE_READS));
-            let readers: Vec<_> = shares.map(|share| scope.spawn(|| read_all(share))).collect();
+            let readers: Vec<_> = shares.map(|share| scope.spawn(|| file.read_each(share))).collect();
             let parts = readers.into_iter().map(|own| own.join().map_err(|_| Error::failed("a read has crashed"))?);
             Ok(parts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         })

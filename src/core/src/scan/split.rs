@@ -85,7 +85,7 @@ impl Split {
         blocking::stream(batches, move || self.batches(&storage))
     }
 
-    fn batches(self, storage: &Storage) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+    pub(crate) fn batches(self, storage: &Storage) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let Self { plan, partition, work, .. } = self;
         let (schema, columns) = (plan.schema(), &plan.reading.spec.partition_columns);
         let shown = |(value, column): (ArrayRef, &Field)| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hive_acid_orc::{Batch, FileTail, Projection, ReadOptions, StripeReader};
 
 use super::orc_file::OpenOrcFile;
+use crate::blocking::each_item;
 use crate::error::{At, Result};
 use crate::predicate::{Facts, Predicate};
 
@@ -80,34 +81,9 @@ impl Request {
 
 /// Readers of the same rows of one stripe.
 pub struct Readers {
+    pub stripe: usize,
     pub rows: StripeReader,
     pub keys: Option<StripeReader>,
-}
-
-/// The items that `next` gives for each of `sources`, up to the first error.
-pub fn each_item<S, T>(
-    mut sources: impl Iterator<Item = Result<S>>,
-    mut next: impl FnMut(&mut S) -> Option<Result<T>>,
-) -> impl Iterator<Item = Result<T>> {
-    let (mut current, mut has_failed) = (None, false);
-    std::iter::from_fn(move || {
-        while !has_failed {
-            if let Some(item) = current.as_mut().and_then(&mut next) {
-                has_failed = item.is_err();
-                return Some(item);
-            }
-            // Its memory goes before that of the next is taken.
-            current = None;
-            match sources.next()? {
-                Ok(source) => current = Some(source),
-                Err(error) => {
-                    has_failed = true;
-                    return Some(Err(error));
-                }
-            }
-        }
-        None
-    })
 }
 
 impl OpenOrcFile {
@@ -177,6 +153,6 @@ impl OpenOrcFile {
         let selections = selections?;
         let fetched = self.fetch(selections.iter().flat_map(|own| own.ranges()).collect())?;
         let mut readers = selections.into_iter().map(|own| own.decode(fetched.clone(), options));
-        Ok(readers.next().map(|rows| Readers { rows, keys: readers.next() }))
+        Ok(readers.next().map(|rows| Readers { stripe: number, rows, keys: readers.next() }))
     }
 }

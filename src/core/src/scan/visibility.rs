@@ -1,15 +1,36 @@
 //! Which events of a file a snapshot sees.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use hive_acid_orc::{FileTail, Scalar};
 
-use crate::events::{Events, ROW, is_uniform};
-use crate::layout::ValidIds;
+use crate::events::{Events, INSERT, ROW, is_uniform};
+use crate::layout::{RowId, ValidIds};
 use crate::row_set::RowSet;
+
+/// A stripe whose statistics tell every event's id: one write has inserted its rows, and numbered them without a gap.
+#[derive(Clone, Copy)]
+pub struct Run {
+    first: RowId,
+    /// Of that row in its file.
+    position: u64,
+    current: i64,
+}
+
+impl Run {
+    pub fn of(tail: &FileTail, stripe: usize) -> Option<Self> {
+        let ([operation, writes, buckets, rows, current], own) =
+            (header_bounds(tail, stripe)?, &tail.stripes()[stripe]);
+        let only = |values: RangeInclusive<i64>| (values.start() == values.end()).then(|| *values.start());
+        let is_dense = (0..=*rows.end()).contains(rows.start()) && rows.end().abs_diff(*rows.start()) + 1 == own.rows;
+        let first = RowId { write_id: only(writes)?, bucket: only(buckets)?.try_into().ok()?, row: *rows.start() };
+        let run = Self { first, position: own.first_row, current: only(current)? };
+        (is_dense && only(operation)? == i64::from(INSERT)).then_some(run)
+    }
+}
 
 #[derive(Clone)]
 pub struct Visibility {
@@ -33,6 +54,16 @@ impl Visibility {
             }
         }
         self.deleted.iter().for_each(|deleted| deleted.find_in(events, |event| seen.set_bit(event, false)));
+        seen.finish()
+    }
+
+    /// `rows` are positions in the file, and not none.
+    pub fn of_run(&self, run: Run, rows: Range<u64>, write_ids: &ValidIds) -> BooleanBuffer {
+        let count = (rows.end - rows.start) as usize;
+        let first = RowId { row: run.first.row + (rows.start - run.position) as i64, ..run.first };
+        let mut seen = BooleanBufferBuilder::new(count);
+        seen.append_n(count, self.sees(run.current, write_ids));
+        self.deleted.iter().for_each(|deleted| deleted.find_from(first, count, |event| seen.set_bit(event, false)));
         seen.finish()
     }
 

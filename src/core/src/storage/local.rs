@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
@@ -86,13 +86,23 @@ impl FileSystem for LocalFileSystem {
 
 impl ReadFile for File {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_each(&[range])?.pop().unwrap_or_default())
+    }
+
+    /// They share one allocation. Many smaller ones go back to the kernel after each stripe, and are faulted in again.
+    fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let length = self.metadata()?.len();
-        if range.end > length {
+        if let Some(range) = ranges.iter().find(|range| range.end > length) {
             return Err(super::cut_short(length, range.end));
         }
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.read_exact_at(&mut bytes, range.start)?;
-        Ok(bytes.into())
+        let size = |range: &Range<u64>| (range.end - range.start) as usize;
+        let mut all = BytesMut::zeroed(ranges.iter().map(size).sum());
+        let read = |range: &Range<u64>| {
+            let mut own = all.split_to(size(range));
+            self.read_exact_at(&mut own, range.start)?;
+            Ok(own.freeze())
+        };
+        ranges.iter().map(read).collect()
     }
 }
 

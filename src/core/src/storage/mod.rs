@@ -62,6 +62,9 @@ pub trait FileSystem: Send + Sync {
 pub trait ReadFile: Send + Sync {
     /// Gives all of `range`, or an error.
     fn read(&self, range: Range<u64>) -> Result<Bytes>;
+    fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        ranges.iter().map(|range| self.read(range.clone())).collect()
+    }
     /// `listed` is its length in a listing, which can lag behind a file that is open.
     fn read_to_end(&self, listed: u64) -> Result<Bytes> {
         self.read(0..listed)
@@ -273,6 +276,12 @@ impl OpenFile {
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         self.bytes_read.fetch_add(range.end - range.start, Ordering::Relaxed);
         self.inner.read(range).at(&self.location)
+    }
+
+    /// Gives each with its start.
+    pub fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<(u64, Bytes)>> {
+        self.bytes_read.fetch_add(ranges.iter().map(|range| range.end - range.start).sum(), Ordering::Relaxed);
+        Ok(ranges.iter().map(|range| range.start).zip(self.inner.read_each(ranges).at(&self.location)?).collect())
     }
 
     /// The first `length` bytes, in order.
