@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, future};
 
 use crate::error::{Error, Result};
 
@@ -16,6 +16,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Runs work that blocks.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
 }
@@ -102,6 +103,14 @@ where
     let failure =
         stream::once(producer).filter_map(async |ended| ended.map_err(Error::failed).flatten().err().map(Err));
     stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed()
+}
+
+pub fn until_error<T: Send + 'static>(
+    items: impl Stream<Item = Result<T>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let step =
+        |failed: &mut bool, item: Result<T>| future::ready((!std::mem::replace(failed, item.is_err())).then_some(item));
+    items.scan(false, step).boxed()
 }
 
 /// The items of all `sources`, in no order. Each of `threads` takes the next source when it is done with one.

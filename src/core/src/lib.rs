@@ -34,11 +34,13 @@
 //! ```
 //!
 //! To delete rows, declare [`Operation::Update`], scan the transaction's snapshot with [`Scan::row_ids`], and pass the
-//! rows to [`Statement::delete`], or with new values to [`Statement::update`].
+//! rows to [`Statement::delete`], or with new values to [`Statement::update`]. To replace rows by a key, use an
+//! [`Upserter`]; to commit often, a [`StreamWriter`]; and to read only what has changed, [`Snapshot::changes`].
 
 mod api;
 mod auth;
 mod blocking;
+mod changes;
 mod check;
 mod compact;
 mod config;
@@ -55,14 +57,17 @@ mod schema;
 mod storage;
 mod table;
 mod txn;
+mod upsert;
 mod write;
 
 pub use api::{
     Changes, CleanOptions, Commit, CompactOptions, Compaction, Compactor, CompactorOptions, DirectoryReport,
-    DirectoryState, Doctor, Finding, Health, LockInfo, PartitionReport, Pass, Purge, Removal, Scan, Snapshot,
-    Statement, Table, TableDirectory, Transaction, TransactionBuilder, Warehouse,
+    DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, PartitionReport, Pass, Purge,
+    Removal, Scan, Snapshot, Statement, StreamTransaction, StreamWriter, Table, TableDirectory, Transaction,
+    TransactionBuilder, Upserter, Warehouse,
 };
 pub use auth::Keytab;
+pub use changes::{Cursor, Evidence, Point, WriteRecord};
 pub use check::{Problem, ProblemKind};
 pub use compact::cleaner::Reason;
 pub use compact::schedule::Window;
@@ -83,12 +88,14 @@ pub use scan::split::Split;
 pub use schema::{Conversion, ROW_ID_COLUMN};
 pub use storage::{Location, Storage};
 pub use table::AcidFormat;
+pub use upsert::{KeyScope, UpsertSettings};
 
 /// What the other crates of this project build on. It is not part of the public interface.
 #[doc(hidden)]
 pub mod internal {
     pub use hive_acid_orc::{Losses, present};
 
+    pub use crate::blocking::run as off_thread;
     pub use crate::layout::partition_path::{name as partition_name, parse as parse_partition_name};
     pub use crate::metastore::hive::channel::{Channel, Connection};
     pub use crate::metastore::hive::sasl::{Kerberos, Mechanism};

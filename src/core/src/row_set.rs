@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
 use roaring::RoaringTreemap;
 
 use crate::events::Events;
@@ -50,6 +52,14 @@ impl RowSet {
     pub fn find_from(&self, first: RowId, count: usize, mut found: impl FnMut(usize)) {
         let (own, last) = (self.0.get(&(first.write_id, first.bucket)), first.row + (count - 1) as i64);
         own.into_iter().flat_map(|own| within(own, first.row..=last)).for_each(|row| found((row - first.row) as usize));
+    }
+
+    /// Which of the events are of rows in the set.
+    pub fn mask(&self, events: &Events) -> BooleanBuffer {
+        let mut mask = BooleanBufferBuilder::new(events.len());
+        mask.append_n(events.len(), false);
+        self.find_in(events, |event| mask.set_bit(event, true));
+        mask.finish()
     }
 
     /// Whether an id has all its parts in these ranges.

@@ -10,12 +10,11 @@ use super::{LISTING_THREADS, Snapshot};
 use crate::blocking;
 use crate::error::{Error, Result};
 use crate::predicate::Predicate;
-use crate::scan::plan::Planner;
+use crate::scan::plan::{Planner, SPLIT_BYTES};
 use crate::scan::read::Reading;
 use crate::scan::split::{Output, Plan, Split};
 use crate::schema::ROW_ID_COLUMN;
 
-const SPLIT_BYTES: u64 = 16 << 20;
 /// How many batches a split may decode while an earlier one is being handed out.
 const ORDERED_READ_AHEAD: usize = 16;
 
@@ -110,22 +109,27 @@ impl Scan {
         };
         let outputs = names.chain(self.row_ids.then_some(ROW_ID_COLUMN)).map(output).collect::<Result<_>>()?;
         let (spec, write_ids, predicate) = (Arc::clone(spec), view.write_ids.clone(), self.predicate.clone());
-        let reading = Reading { spec, write_ids, columns, form: self.form, predicate, reported: Mutex::default() };
+        let reading =
+            Reading { spec, write_ids, columns, form: self.form, predicate, only: None, reported: Mutex::default() };
         Ok(Plan { reading: Arc::new(reading), outputs })
     }
 
-    /// Lists the files and cuts them into splits.
-    pub async fn plan(&self) -> Result<Vec<Split>> {
+    pub(super) fn planner(&self) -> Result<Planner> {
         let Snapshot { storage, view, .. } = &self.snapshot;
         let (plan, view) = (Arc::new(self.resolve()?), view.as_ref().clone());
-        let planner = Planner {
+        Ok(Planner {
             storage: storage.clone(),
             plan,
             view,
             base_only: self.base_only,
             trust_buckets: self.snapshot.trust_buckets,
             split_bytes: self.split_bytes,
-        };
+        })
+    }
+
+    /// Lists the files and cuts them into splits.
+    pub async fn plan(&self) -> Result<Vec<Split>> {
+        let planner = self.planner()?;
         let partitions = self.snapshot.partitions(&self.predicate).await?;
         let splits = blocking::map(partitions, LISTING_THREADS, move |partition| planner.splits(&partition)).await;
         // A listing that a cleaner was at work in can lack files without a sign.
@@ -150,9 +154,6 @@ impl Scan {
             };
             Ok::<_, Error>(rows.map(move |rows| snapshot.check().and(rows)))
         };
-        let until_error = |failed: &mut bool, rows: Result<RecordBatch>| {
-            future::ready((!std::mem::replace(failed, rows.is_err())).then_some(rows))
-        };
-        stream::once(rows).try_flatten().scan(false, until_error).boxed()
+        blocking::until_error(stream::once(rows).try_flatten())
     }
 }

@@ -44,6 +44,14 @@ pub struct Changes {
     pub deleted: u64,
 }
 
+impl std::ops::AddAssign for Changes {
+    fn add_assign(&mut self, more: Self) {
+        self.inserted += more.inserted;
+        self.updated += more.updated;
+        self.deleted += more.deleted;
+    }
+}
+
 impl<'a> Statement<'a> {
     pub(super) async fn new(transaction: &'a mut Transaction, name: &TableName, overwrites: bool) -> Result<Self> {
         let (warehouse, table, write) =

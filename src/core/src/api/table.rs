@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{Snapshot, Warehouse};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::ValidIds;
 use crate::metastore::{Constraints, Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
@@ -36,6 +36,13 @@ impl Table {
     pub async fn constraints(&self) -> Result<Constraints> {
         let name = self.name().clone();
         self.warehouse.client.call(move |metastore| metastore.constraints(&name)).await
+    }
+
+    /// The writes that have committed by now. It takes no transaction, and only shows whether there is news.
+    pub async fn write_ids(&self) -> Result<ValidIds> {
+        let name = [self.name().clone()];
+        let ids = self.warehouse.client.call(move |metastore| metastore.current_write_ids(&name)).await?.pop();
+        ids.ok_or_else(|| Error::failed(format_args!("the Metastore gave no write ids for {}", self.name())))
     }
 
     /// What has been committed by now.

@@ -6,7 +6,7 @@ use super::written::Written;
 use super::{Snapshot, Statement, Warehouse};
 use crate::blocking;
 use crate::error::{Error, ErrorKind, Result};
-use crate::metastore::{Operation, TableName};
+use crate::metastore::{Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
 use crate::storage::Scratch;
 use crate::txn::{Access, Purpose, Txn, begin, extend};
@@ -111,6 +111,11 @@ impl Transaction {
     /// Its write id in a table that it writes.
     pub fn write_id(&self, table: &TableName) -> Option<i64> {
         self.txn.write(table).ok().map(|write| write.write_id)
+    }
+
+    /// One of its tables, as it was defined once it was locked.
+    pub fn definition(&self, table: &TableName) -> Result<&TableDefinition> {
+        Ok(&self.txn.table(table)?.definition)
     }
 
     /// A table that it reads, with the changes of its finished statements. Read it before the next one finishes.

@@ -55,6 +55,11 @@ impl Warehouse {
         &self.storage
     }
 
+    /// Whether a transactional table must have buckets, as on Hive 2.
+    pub fn needs_buckets(&self) -> bool {
+        !self.client.capabilities().write_ids
+    }
+
     /// The names of its databases, sorted.
     pub async fn databases(&self) -> Result<Vec<String>> {
         self.client.call(|metastore| metastore.databases()).await
@@ -188,7 +193,8 @@ impl Warehouse {
         self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn check_not_read_only(&self, target: impl fmt::Display) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_not_read_only(&self, target: impl fmt::Display) -> Result<()> {
         match self.settings.read_only {
             true => Err(Error::new(
                 ErrorKind::Invalid,

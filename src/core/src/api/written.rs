@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Transaction;
 use super::snapshot::locate;
+use super::{LISTING_THREADS, Transaction};
 use crate::blocking;
 use crate::error::{Error, Result};
 use crate::layout::names::{DirectoryKind, DirectoryName, staging_directory};
-use crate::metastore::{AddedFiles, Metastore, Partition, TableWrite};
+use crate::metastore::{AddedFiles, Metastore, Partition, TableName, TableWrite};
 use crate::storage::{Entry, Location, Scratch, Storage};
 use crate::table::{AcidFormat, file_format, write_options};
 use crate::txn::TableView;
@@ -34,10 +34,35 @@ pub(super) struct WrittenPartition {
     /// They are removed unless it commits. The Metastore forgets an aborted transaction, and its files would then count.
     pub visible: Vec<Scratch>,
     pub replacement: Option<Scratch>,
+    /// Files that other transactions have written to as well.
+    pub appended: Vec<Location>,
     deletes_own_rows: bool,
 }
 
+/// What a transaction has added to a table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// How many partitions it has written to. A table that has none counts as one.
+    pub partitions: u64,
+    /// How many files it has written.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
 impl Transaction {
+    /// Lists the files of its finished statements on a table.
+    pub async fn footprint(&self, table: &TableName) -> Result<Footprint> {
+        let partitions = Vec::from_iter(self.written.get(table).iter().flat_map(|own| own.partitions.values()));
+        let directories = partitions.iter().flat_map(|own| own.visible.iter().chain(&own.replacement));
+        let directories: Vec<Location> = directories.map(|own| own.location().clone()).collect();
+        let (storage, partitions) = (self.warehouse.storage.clone(), partitions.len() as u64);
+        let list = move |directory: Location| storage.visible_files(storage.list(&directory)?);
+        let files = blocking::map(directories, LISTING_THREADS, list).await?.concat();
+        Ok(Footprint { partitions, files: files.len() as u64, bytes: files.iter().map(|file| file.length).sum() })
+    }
+
     /// Makes a statement's directories part of the transaction.
     pub(super) async fn adopt(
         &mut self,
@@ -64,15 +89,9 @@ impl Transaction {
                     false => Effect::Changes,
                 };
                 check_partition(&storage, &partition.location, &table, write.write_id, effect)?;
-                let new = WrittenPartition {
-                    location: partition.location,
-                    visible: Vec::new(),
-                    replacement: None,
-                    deletes_own_rows: false,
-                };
-                let own = written.partitions.entry(partition.name).or_insert(new);
+                let (statements, own) = (written.statements, written.partition(partition));
                 if overwrites && !is_v1 {
-                    let name = staging_directory(write.txn, format_args!("{}_partition_{number}", written.statements));
+                    let name = staging_directory(write.txn, format_args!("{statements}_partition_{number}"));
                     own.replacement = Some(Scratch::new(&storage, table.definition.directory()?.join(name)));
                     own.visible.clear();
                 }
@@ -94,7 +113,7 @@ impl Transaction {
     }
 
     /// Has the Metastore record and create the partitions, and gives that of each staged directory.
-    async fn register_partitions(
+    pub(super) async fn register_partitions(
         &self,
         table: &TableView,
         write: &TableWrite,
@@ -133,6 +152,17 @@ impl Transaction {
 }
 
 impl Written {
+    pub fn partition(&mut self, Partition { name, location, .. }: Partition) -> &mut WrittenPartition {
+        let (visible, appended) = (Vec::new(), Vec::new());
+        self.partitions.entry(name).or_insert(WrittenPartition {
+            location,
+            visible,
+            replacement: None,
+            appended,
+            deletes_own_rows: false,
+        })
+    }
+
     /// Puts every partition into the shape in which Hive may see it.
     pub fn settle(&mut self, storage: &Storage, table: &TableView, write: &TableWrite) -> Result<()> {
         let options = write_options(&table.definition, &table.spec)?;
@@ -186,7 +216,7 @@ impl Written {
             Ok(AddedFiles {
                 partition: name.clone(),
                 replaces,
-                files: files.into_iter().map(|file| file.location).collect(),
+                files: files.into_iter().map(|file| file.location).chain(partition.appended.clone()).collect(),
             })
         };
         self.partitions.iter().map(of_partition).collect()

@@ -32,6 +32,11 @@ impl ValidIds {
         Self::new(i64::MAX, [], [])
     }
 
+    /// Sees no write.
+    pub(crate) fn none() -> Self {
+        Self::new(0, [], [])
+    }
+
     /// The highest id that can be valid.
     pub fn high_watermark(&self) -> i64 {
         self.high_watermark
@@ -93,6 +98,18 @@ impl ValidIds {
             self.open().chain(other.open()),
             self.aborted().chain(other.aborted()),
         )
+    }
+
+    /// What this sees up to `last`, and all that `earlier` sees, which must be no more than this does.
+    pub(crate) fn up_to(&self, last: i64, earlier: &Self) -> Self {
+        let left_out = earlier.open().chain(earlier.aborted()).filter(|&id| id > last);
+        let high_watermark = last.max(earlier.high_watermark).min(self.high_watermark);
+        Self::new(high_watermark, self.open().chain(left_out), self.aborted())
+    }
+
+    /// Whether this sees every id that `other` does.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        self.intersect(other).count_valid(1..=i64::MAX) == other.count_valid(1..=i64::MAX)
     }
 
     /// A transaction sees its own writes.

@@ -37,7 +37,7 @@ pub struct Destination {
 }
 
 pub(super) struct Shaper {
-    destination: Destination,
+    pub destination: Destination,
     spelling: Spelling,
     sieve: Sieve,
     warnings: BTreeSet<String>,
@@ -94,7 +94,17 @@ impl Shaper {
         Ok(positions)
     }
 
-    pub fn shape(&mut self, mut chunk: Chunk) -> Result<RecordBatch> {
+    pub fn shape(&mut self, chunk: Chunk) -> Result<RecordBatch> {
+        let (rows, bad) = self.sort_out(chunk, self.sieve.rejects.is_some())?;
+        // That is a doubt about the whole file, and the row may well be good.
+        if let Some(row) = bad.iter().find(|row| is_ambiguity(&row.cause)) {
+            return Err(self.sieve.failure(row.clone()));
+        }
+        bad.into_iter().try_for_each(|row| self.sieve.reject(row)).map(|()| rows)
+    }
+
+    /// Unless it `finds_all` bad rows, the good ones end at the first.
+    pub fn sort_out(&mut self, mut chunk: Chunk, finds_all: bool) -> Result<(RecordBatch, Vec<BadRow>)> {
         let positions = self.positions(&chunk)?;
         let mut spelled = Vec::new();
         for (own, field) in chunk
@@ -116,10 +126,9 @@ impl Shaper {
         spelled.iter().for_each(|(texts, ty)| self.spelling.assume_the_usual(texts, ty));
 
         let (mut good, mut bad) = (Vec::new(), std::mem::take(&mut chunk.malformed));
-        self.sift(&chunk, &positions, 0..chunk.places.len(), &mut good, &mut bad)?;
+        self.sift(&chunk, &positions, 0..chunk.places.len(), finds_all, &mut good, &mut bad)?;
         bad.sort_by_key(|row| row.place);
-        bad.into_iter().try_for_each(|row| self.sieve.reject(row))?;
-        Ok(concat_batches(&arrow_schema(&self.destination.fields, Form::Stored), &good)?)
+        Ok((concat_batches(&arrow_schema(&self.destination.fields, Form::Stored), &good)?, bad))
     }
 
     /// Halves the rows until each part is all good or one bad row.
@@ -128,6 +137,7 @@ impl Shaper {
         chunk: &Chunk,
         positions: &[Option<usize>],
         rows: Range<usize>,
+        finds_all: bool,
         good: &mut Vec<RecordBatch>,
         bad: &mut Vec<BadRow>,
     ) -> Result<()> {
@@ -136,18 +146,13 @@ impl Shaper {
             Err((column, BadValue { row: None, error })) => return Err(error.context(format_args!("column {column}"))),
             Err((column, BadValue { error, .. })) if rows.len() == 1 => {
                 let (place, record) = (chunk.places[rows.start], record(chunk, rows.start));
-                let row = BadRow { place, column: Some(column), cause: error.to_string(), record };
-                // That is a doubt about the whole file, and the row may well be good.
-                if is_ambiguity(&row.cause) {
-                    return Err(self.sieve.failure(row));
-                }
-                bad.push(row);
+                bad.push(BadRow { place, column: Some(column), cause: error.to_string(), record });
             }
             Err(_) => {
                 let (middle, before) = (rows.start + rows.len() / 2, bad.len());
-                self.sift(chunk, positions, rows.start..middle, good, bad)?;
-                if bad.len() == before || self.sieve.rejects.is_some() {
-                    self.sift(chunk, positions, middle..rows.end, good, bad)?;
+                self.sift(chunk, positions, rows.start..middle, finds_all, good, bad)?;
+                if bad.len() == before || finds_all {
+                    self.sift(chunk, positions, middle..rows.end, finds_all, good, bad)?;
                 }
             }
         }

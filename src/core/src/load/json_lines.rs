@@ -1,10 +1,11 @@
 //! JSON Lines, and nested values as JSON. Numbers stay text until their column's type is known, so they lose no digit.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray};
+use arrow::array::{ArrayBuilder, ArrayRef, BinaryArray, BinaryBuilder};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use hive_acid_orc::{Field, Type};
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -22,35 +23,51 @@ use crate::schema::text::{excerpt, parse_column};
 
 const LONGEST_LINE: u64 = 256 << 20;
 
-/// The members of an object, each with its JSON text, in their order.
-pub fn members(json: &[u8]) -> Result<Vec<(String, &[u8])>, String> {
-    struct Pairs;
-    impl<'a> Visitor<'a> for Pairs {
-        type Value = Vec<(String, &'a [u8])>;
+type Member<'a> = (Cow<'a, str>, &'a [u8]);
+
+/// A key is copied only if it has an escape.
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Replaces `found` by the members of an object. A key may occur twice.
+fn cut<'a>(json: &'a [u8], found: &mut Vec<Member<'a>>) -> Result<(), String> {
+    struct Pairs<'a, 'b>(&'b mut Vec<Member<'a>>);
+    impl<'a> Visitor<'a> for Pairs<'a, '_> {
+        type Value = ();
 
         fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
             f.write_str("an object")
         }
 
-        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let pairs = std::iter::from_fn(|| map.next_entry::<String, &RawValue>().transpose());
-            pairs.map(|pair| pair.map(|(key, value)| (key, value.get().as_bytes()))).collect()
+        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
+            while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
+                self.0.push((key, value.get().as_bytes()));
+            }
+            Ok(())
         }
     }
-    let mut input = serde_json::Deserializer::from_slice(json);
-    let pairs = input.deserialize_map(Pairs).and_then(|pairs| input.end().map(|()| pairs));
-    let pairs = pairs.map_err(|error| match str::from_utf8(json) {
-        Err(_) => "the text is not UTF-8: give its --encoding, such as windows-1252".to_owned(),
-        Ok(_) => {
-            let rest = excerpt(json.get(error.column().saturating_sub(1)..).unwrap_or_default());
-            format!("it is no JSON object: {}: '{rest}'", error.to_string().replace("at line 1 column", "at byte"))
-        }
-    })?;
-    let mut seen = std::collections::HashSet::new();
-    match pairs.iter().find(|(key, _)| !seen.insert(key)) {
-        Some((key, _)) => Err(format!("it has the key '{key}' twice")),
-        None => Ok(pairs.clone()),
-    }
+    found.clear();
+    let text = str::from_utf8(json).map_err(|_| "the text is not UTF-8: give its --encoding, such as windows-1252")?;
+    let mut input = serde_json::Deserializer::from_str(text);
+    input.deserialize_map(Pairs(found)).and_then(|()| input.end()).map_err(|error| {
+        let rest = excerpt(json.get(error.column().saturating_sub(1)..).unwrap_or_default());
+        format!("it is no JSON object: {}: '{rest}'", error.to_string().replace("at line 1 column", "at byte"))
+    })
+}
+
+fn check_distinct(members: &[Member]) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    members
+        .iter()
+        .find(|(key, _)| !seen.insert(key))
+        .map_or(Ok(()), |(key, _)| Err(format!("it has the key '{key}' twice")))
+}
+
+/// The members of an object, each with its JSON text, in their order.
+pub fn members(json: &[u8]) -> Result<Vec<(String, &[u8])>, String> {
+    let mut found = Vec::new();
+    cut(json, &mut found).and_then(|()| check_distinct(&found))?;
+    Ok(found.into_iter().map(|(key, value)| (key.into_owned(), value)).collect())
 }
 
 pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
@@ -73,50 +90,63 @@ pub fn read(mut text: Text) -> Contents {
             }
             lines.extend((!line.trim_ascii().is_empty()).then_some((number, line)));
         }
-        Ok((!lines.is_empty()).then(|| chunk(&lines)))
+        Ok((!lines.is_empty()).then(|| chunk(lines.iter().map(|(number, line)| (*number, line.as_slice())))))
     };
     Contents { chunks: Box::new(std::iter::from_fn(move || next().transpose())), unit: "line", delimiter: None }
 }
 
-fn chunk(lines: &[(u64, Vec<u8>)]) -> Chunk {
-    let (mut chunk, mut positions) = (Chunk::default(), HashMap::new());
-    let mut columns: Vec<(String, Vec<Option<&[u8]>>)> = Vec::new();
+pub(super) fn chunk<'a>(lines: impl Iterator<Item = (u64, &'a [u8])>) -> Chunk {
+    let (mut chunk, mut positions, mut found) = (Chunk::default(), HashMap::new(), Vec::new());
+    let mut columns: Vec<(Cow<str>, BinaryBuilder)> = Vec::new();
     for (place, line) in lines {
         // Files that were joined keep their byte order marks.
-        match members(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()) {
-            Ok(pairs) => {
-                for (key, value) in pairs {
-                    let position = *positions.entry(key).or_insert_with_key(|key| {
-                        columns.push((key.clone(), Vec::new()));
-                        columns.len() - 1
-                    });
-                    columns[position].1.resize(chunk.places.len(), None);
-                    columns[position].1.push(Some(value));
-                }
-                chunk.places.push(*place);
-            }
-            Err(cause) => {
-                let record = serde_json::Value::from(String::from_utf8_lossy(line.trim_ascii())).to_string();
-                chunk.malformed.push(BadRow { place: *place, column: None, cause, record });
-            }
+        let object = cut(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii(), &mut found);
+        // Most objects have the keys of the first, in its order.
+        let is_usual = found.len() <= columns.len() && found.iter().zip(&columns).all(|(own, usual)| own.0 == usual.0);
+        if let Err(cause) = object.and_then(|()| if is_usual { Ok(()) } else { check_distinct(&found) }) {
+            let record = serde_json::Value::from(String::from_utf8_lossy(line.trim_ascii())).to_string();
+            chunk.malformed.push(BadRow { place, column: None, cause, record });
+            continue;
         }
+        for (mut position, (key, value)) in found.drain(..).enumerate() {
+            if !is_usual {
+                position = *positions.entry(key).or_insert_with_key(|key| {
+                    columns.push((key.clone(), BinaryBuilder::with_capacity(0, 0)));
+                    columns.len() - 1
+                });
+            }
+            fill_up(&mut columns[position].1, chunk.places.len()).append_value(value);
+        }
+        chunk.places.push(place);
     }
     for (name, mut values) in columns {
-        values.resize(chunk.places.len(), None);
-        chunk.columns.push(RawColumn { name, encoding: Encoding::Json, values: Arc::new(BinaryArray::from(values)) });
+        let values = Arc::new(fill_up(&mut values, chunk.places.len()).finish());
+        chunk.columns.push(RawColumn { name: name.into_owned(), encoding: Encoding::Json, values });
     }
     chunk
 }
 
+fn fill_up(values: &mut BinaryBuilder, rows: usize) -> &mut BinaryBuilder {
+    if values.len() < rows {
+        values.append_nulls(rows - values.len());
+    }
+    values
+}
+
 /// The contents of each string, and the JSON text of anything else that is not null.
 pub fn texts(values: &[Option<&[u8]>]) -> Result<BinaryArray, BadValue> {
-    let text = |(row, json): (usize, &Option<&[u8]>)| match json.filter(|json| *json != b"null") {
-        Some(json @ [b'"', ..]) => serde_json::from_slice::<String>(json)
-            .map(|text| Some(text.into_bytes()))
-            .map_err(|error| BadValue::in_row(row, error)),
-        other => Ok(other.map(<[u8]>::to_vec)),
-    };
-    values.iter().enumerate().map(text).collect()
+    let mut texts = BinaryBuilder::with_capacity(values.len(), values.iter().flatten().map(|json| json.len()).sum());
+    for (row, json) in values.iter().enumerate() {
+        match json.filter(|json| *json != b"null") {
+            Some([b'"', plain @ .., b'"']) if !plain.iter().any(|byte| b"\\\"".contains(byte)) => {
+                texts.append_value(plain)
+            }
+            Some(json @ [b'"', ..]) => texts
+                .append_value(serde_json::from_slice::<String>(json).map_err(|error| BadValue::in_row(row, error))?),
+            other => texts.append_option(other),
+        }
+    }
+    Ok(texts.finish())
 }
 
 /// Only the strings. A JSON number has one spelling.

@@ -11,6 +11,7 @@ mod header;
 mod infer;
 mod json_lines;
 mod numbers;
+mod records;
 mod rejects;
 mod source;
 mod spelling;
@@ -29,6 +30,12 @@ pub use numbers::DecimalMark;
 pub use rejects::Rejects;
 use rejects::{BadRow, Sieve};
 use source::Opened;
+#[doc(hidden)]
+pub use {
+    header::plain_name,
+    json_lines::members,
+    records::{JsonRecords, Objects, UnknownKey},
+};
 
 use crate::blocking;
 use crate::error::{At, Result};

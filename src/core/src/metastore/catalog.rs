@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::time::SystemTime;
 
 use hive_acid_orc::{Field, Type};
 use serde::{Deserialize, Serialize};
@@ -181,6 +182,9 @@ pub struct TableDefinition {
     pub location: Option<Location>,
     /// Its `TBLPROPERTIES`.
     pub properties: BTreeMap<String, String>,
+    /// When the Metastore made it, which tells it from an earlier table of its name. Hive counts whole seconds.
+    #[serde(default)]
+    pub created: Option<SystemTime>,
 }
 
 impl TableDefinition {
@@ -195,6 +199,7 @@ impl TableDefinition {
             format: FileFormat::Orc,
             location: None,
             properties: [("transactional".to_owned(), "true".to_owned())].into(),
+            created: None,
         }
     }
 

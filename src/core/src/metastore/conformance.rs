@@ -107,7 +107,11 @@ fn tables_come_back_as_created(subject: &mut Subject) {
     let (given, found) = (subject.definition("t"), subject.create());
     assert!(found.is_on("transactional"));
     assert!(found.directory().unwrap().as_str().ends_with(&format!("/{}.db/t", subject.database)));
-    assert_eq!(TableDefinition { location: None, properties: given.properties.clone(), ..found.clone() }, given);
+    assert!(found.created.unwrap().elapsed().unwrap().as_secs() < 60);
+    assert_eq!(
+        TableDefinition { location: None, created: None, properties: given.properties.clone(), ..found.clone() },
+        given
+    );
     assert_eq!(subject.metastore.tables(&subject.database).unwrap(), ["t"]);
     assert_eq!(subject.metastore.constraints(&given.name).unwrap(), Constraints::default());
     assert!(subject.metastore.databases().unwrap().contains(&subject.database));

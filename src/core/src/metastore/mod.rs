@@ -80,6 +80,10 @@ pub struct Adoption {
 /// Opens connections to one Metastore. It prints as that Metastore's name.
 pub trait Connector: std::fmt::Display + Send + Sync {
     fn connect(&self) -> Result<Box<dyn Metastore>>;
+    /// One whose locks have `mark` in their owner, if that is possible.
+    fn marked(&self, _mark: &str) -> Option<std::sync::Arc<dyn Connector>> {
+        None
+    }
 }
 
 /// One connection. Its calls block; [`Client`] gives it a thread.

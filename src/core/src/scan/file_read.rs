@@ -100,7 +100,8 @@ impl Shape {
         let positions = match_columns(table, own, reading.spec.matching);
         let path = |position: usize| [prefix, &[position]].concat();
 
-        let mut pruning = Pruning::default();
+        let mut pruning =
+            Pruning { ids: reading.only.clone().filter(|_| first_plain_row.is_none()), ..Pruning::default() };
         let mut decoded: Vec<usize> = reading.columns.iter().filter_map(|&column| positions[column]).collect();
         if read.prune {
             pruning.predicate = reading.predicate.clone();
@@ -156,11 +157,14 @@ impl Shape {
             (None, Some(keys)) => Some(Events::new(keys.read(&all)?.rows.columns(), Vec::new())?),
             (None, None) => None,
         };
-        let seen = match (&keys, run) {
+        let mut seen = match (&keys, run) {
             (Some(keys), _) => self.visibility.of(keys, &reading.write_ids),
             (None, Some(run)) => self.visibility.of_run(run, rows, &reading.write_ids),
             (None, None) => all,
         };
+        if let Some((only, keys)) = reading.only.as_ref().zip(keys.as_ref()) {
+            seen = &seen & &only.mask(keys);
+        }
         let Batch { rows, mut losses, .. } = readers.rows.read(&seen)?;
         let are_inserts = |keys: &Events| keys.operation.iter().fold(INSERT, |all, own| all | own) == INSERT;
         let keys = match keys {

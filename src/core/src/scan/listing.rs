@@ -132,7 +132,7 @@ impl Listing {
 }
 
 /// Hive 2 marks no base, and Hive 3 marks one only after it is visible. Then the events tell.
-fn is_compacted(storage: &Storage, base: &Entry, write_id: i64) -> Result<bool> {
+pub fn is_compacted(storage: &Storage, base: &Entry, write_id: i64) -> Result<bool> {
     let entries = storage.list_if_there(&base.location)?.unwrap_or_default();
     if let Some(marker) = entries.iter().find(|entry| entry.name == BASE_MARKER_FILE && entry.length > 0) {
         let json: serde_json::Value =

@@ -21,6 +21,7 @@ use crate::schema::scalar;
 use crate::storage::Storage;
 use crate::table::{AcidFormat, TableSpec};
 
+pub const SPLIT_BYTES: u64 = 16 << 20;
 /// More combinations of key values than this are not worth hashing.
 const MOST_KEYS: usize = 4096;
 
@@ -64,13 +65,17 @@ impl Planner {
         if self.base_only {
             listing.directories.retain(|directory| directory.candidate.name.kind == DirectoryKind::Base);
         }
-        let work: Vec<Work> = match spec.acid {
+        self.splits_of(partition, &listing)
+    }
+
+    pub fn splits_of(&self, partition: &Partition, listing: &Listing) -> Result<Vec<Split>> {
+        let work: Vec<Work> = match self.plan.reading.spec.acid {
             Some(AcidFormat::NotTransactional) if let Some(directory) = listing.directories.first() => {
                 return Err(Error::unsupported("an ACID directory in a table that is not transactional")
                     .at(&directory.entry.location));
             }
             Some(AcidFormat::InsertOnly | AcidFormat::NotTransactional) => {
-                let files = PlainFile::all(&self.storage, &listing, &self.view, &partition.format)?;
+                let files = PlainFile::all(&self.storage, listing, &self.view, &partition.format)?;
                 files
                     .iter()
                     .flat_map(|file| self.ranges(file.orc.length).filter_map(|range| file.part(range)))
@@ -78,7 +83,7 @@ impl Planner {
                     .collect()
             }
             _ => self
-                .sources(&listing, self.trust_buckets && partition.has_table_buckets)?
+                .sources(listing, self.trust_buckets && partition.has_table_buckets)?
                 .into_iter()
                 .map(Work::Acid)
                 .collect(),

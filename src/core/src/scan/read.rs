@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::events::Events;
 use crate::layout::ValidIds;
 use crate::predicate::Predicate;
+use crate::row_set::RowSet;
 use crate::schema::{Conversion, convert};
 use crate::table::{ColumnMatching, TableSpec};
 
@@ -23,6 +24,9 @@ pub struct Reading {
     pub columns: Vec<usize>,
     pub form: Form,
     pub predicate: Predicate,
+    /// No other row is read. A split that has this stays in its process.
+    #[serde(skip)]
+    pub only: Option<Arc<RowSet>>,
     #[serde(skip)]
     pub reported: Mutex<Losses>,
 }
@@ -37,12 +41,17 @@ impl Reading {
             columns,
             form: Form::Stored,
             predicate: Predicate::default(),
+            only: None,
             reported: Mutex::default(),
         }
     }
 
     pub fn keys_only(&self) -> Self {
-        Self { columns: Vec::new(), ..Self::everything(Arc::clone(&self.spec), self.write_ids.clone()) }
+        Self {
+            columns: Vec::new(),
+            only: self.only.clone(),
+            ..Self::everything(Arc::clone(&self.spec), self.write_ids.clone())
+        }
     }
 
     /// Warns once of each kind of loss.

@@ -86,6 +86,13 @@ impl Split {
     }
 
     pub(crate) fn batches(self, storage: &Storage) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        Ok(self.events_and_rows(storage)?.map(|both| Ok(both?.1)))
+    }
+
+    pub(crate) fn events_and_rows(
+        self,
+        storage: &Storage,
+    ) -> Result<impl Iterator<Item = Result<(Events, RecordBatch)>> + use<>> {
         let Self { plan, partition, work, .. } = self;
         let (schema, columns) = (plan.schema(), &plan.reading.spec.partition_columns);
         let shown = |(value, column): (ArrayRef, &Field)| {
@@ -110,7 +117,8 @@ impl Split {
                     }
                 })
             };
-            batch(&schema, plan.outputs.iter().map(column).collect::<Result<_>>()?, events.len())
+            let rows = batch(&schema, plan.outputs.iter().map(column).collect::<Result<_>>()?, events.len())?;
+            Ok((events, rows))
         };
         Ok(events
             .filter(|events| !events.as_ref().is_ok_and(|events| events.len() == 0))

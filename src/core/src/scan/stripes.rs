@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hive_acid_orc::{Batch, FileTail, Projection, ReadOptions, StripeReader};
+use hive_acid_orc::{Batch, FileTail, Projection, ReadOptions, Scalar, StripeReader};
 
 use super::orc_file::OpenOrcFile;
 use crate::blocking::each_item;
 use crate::error::{At, Result};
 use crate::predicate::{Facts, Predicate};
+use crate::row_set::RowSet;
 
 /// Each part of a stripe reads its dictionaries again, so it must be this many times their size.
 const BYTES_PER_DICTIONARY_BYTE: u64 = 8;
@@ -27,14 +28,22 @@ pub enum Place {
 pub struct Pruning {
     pub predicate: Predicate,
     pub places: Vec<(String, Place)>,
+    /// In a file of events, the only rows that are wanted.
+    pub ids: Option<Arc<RowSet>>,
 }
 
 impl Pruning {
     fn may_match<'a>(&self, facts: impl Fn(&[usize]) -> Option<Facts<'a>>) -> bool {
-        self.predicate.may_match(&|column| match &self.places.iter().find(|(name, _)| name == column)?.1 {
-            Place::Path(path) => facts(path),
-            Place::Absent => Some(Facts::of_value(None)),
-        })
+        let bounds = |field: usize| match facts(&[field])?.bounds? {
+            (Scalar::Integer(low), Scalar::Integer(high)) => Some(low..=high),
+            _ => None,
+        };
+        let has_ids = |ids: &RowSet| Some(ids.has_any(&bounds(1)?, &bounds(2)?, &bounds(3)?));
+        self.ids.as_deref().and_then(has_ids).unwrap_or(true)
+            && self.predicate.may_match(&|column| match &self.places.iter().find(|(name, _)| name == column)?.1 {
+                Place::Path(path) => facts(path),
+                Place::Absent => Some(Facts::of_value(None)),
+            })
     }
 
     fn paths(&self) -> impl Iterator<Item = (&str, &[usize])> {
@@ -124,7 +133,7 @@ impl OpenOrcFile {
             && stripe.dictionary_bytes(projection) <= (range.end - range.start) / BYTES_PER_DICTIONARY_BYTE;
         let projections: Vec<&Projection> = std::iter::once(projection).chain(&keys).collect();
         let mut indexes = None;
-        if is_cut || pruning.paths().next().is_some() && range.contains(&bytes.start) {
+        if is_cut || (pruning.ids.is_some() || pruning.paths().next().is_some()) && range.contains(&bytes.start) {
             let tested = pruning.paths().filter(|(name, _)| pruning.predicate.tests_equality_of(name));
             let blooms: Vec<&[usize]> = tested.map(|(_, path)| path).collect();
             let fetched = self.fetch(projections.iter().flat_map(|own| stripe.index_ranges(own, &blooms)).collect())?;
@@ -142,7 +151,8 @@ impl OpenOrcFile {
                 let is_wanted = |group: usize| {
                     range.contains(&(bytes.start + group as u64 * group_bytes))
                         && pruning.may_match(|path| {
-                            Some(Facts::of_statistics(index.statistics(group, path)?, index.bloom_filter(group, path)))
+                            let statistics = indexes.iter().find_map(|own| own.statistics(group, path))?;
+                            Some(Facts::of_statistics(statistics, index.bloom_filter(group, path)))
                         })
                 };
                 let wanted: Vec<bool> = (0..index.groups()).map(is_wanted).collect();

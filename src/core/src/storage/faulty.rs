@@ -21,6 +21,7 @@ pub enum Call<'a> {
     Remove,
     Read,
     Append(&'a mut Vec<u8>),
+    Sync,
     Close,
 }
 
@@ -55,6 +56,10 @@ impl FileSystem for Faulty<Arc<dyn FileSystem>> {
 
     fn has_atomic_rename(&self) -> bool {
         self.0.has_atomic_rename()
+    }
+
+    fn can_sync(&self) -> bool {
+        self.0.can_sync()
     }
 
     fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
@@ -93,6 +98,11 @@ impl WriteFile for Faulty<Box<dyn WriteFile>> {
         let mut bytes = bytes.to_vec();
         self.after(Call::Append(&mut bytes))?;
         self.0.append(&bytes)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.after(Call::Sync)?;
+        self.0.sync()
     }
 
     fn close(self: Box<Self>) -> Result<()> {

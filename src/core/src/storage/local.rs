@@ -34,6 +34,14 @@ impl FileSystem for LocalFileSystem {
         true
     }
 
+    fn can_sync(&self) -> bool {
+        true
+    }
+
+    fn sync_names(&self, directory: &Location) -> Result<()> {
+        Ok(sync(path(directory)?)?)
+    }
+
     fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(path(directory)?)? {
@@ -112,6 +120,10 @@ impl WriteFile for File {
     }
 
     fn catch_up(&mut self) -> Result<()> {
+        Ok(self.sync_data()?)
+    }
+
+    fn sync(&mut self) -> Result<()> {
         Ok(self.sync_data()?)
     }
 

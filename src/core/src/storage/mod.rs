@@ -43,6 +43,14 @@ pub trait FileSystem: Send + Sync {
     fn knows_length_of_open_files(&self) -> bool;
     /// Whether [`Self::rename`] moves a whole directory in one step. Compaction is not safe without that.
     fn has_atomic_rename(&self) -> bool;
+    /// Whether its files have [`WriteFile::sync`].
+    fn can_sync(&self) -> bool {
+        false
+    }
+    /// Makes the names of a directory's files durable, where creating them has not.
+    fn sync_names(&self, _: &Location) -> Result<()> {
+        Ok(())
+    }
     /// The user who owns it, where a client can act as another user.
     fn owner(&self, _: &Location) -> Result<Option<String>> {
         Ok(None)
@@ -76,6 +84,10 @@ pub trait WriteFile: Send {
     /// Does now what it can of the work of [`Self::close`].
     fn catch_up(&mut self) -> Result<()> {
         Ok(())
+    }
+    /// What was appended is durable afterwards, and others can read it.
+    fn sync(&mut self) -> Result<()> {
+        Err(Error::unsupported("syncing a file that is open"))
     }
     /// The contents are durable afterwards.
     fn close(self: Box<Self>) -> Result<()>;
@@ -164,6 +176,14 @@ impl Storage {
 
     pub(crate) fn knows_length_of_open_files(&self, location: &Location) -> Result<bool> {
         Ok(self.file_system(location)?.knows_length_of_open_files())
+    }
+
+    pub(crate) fn can_sync(&self, location: &Location) -> Result<bool> {
+        Ok(self.file_system(location)?.can_sync())
+    }
+
+    pub(crate) fn sync_names(&self, directory: &Location) -> Result<()> {
+        self.file_system(directory)?.sync_names(directory).at(directory)
     }
 
     pub(crate) fn check_atomic_rename(&self, location: &Location, work: &str) -> Result<()> {

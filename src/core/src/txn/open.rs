@@ -35,6 +35,11 @@ pub struct Txn {
 }
 
 impl Txn {
+    /// One that has no table yet.
+    pub fn bare(lease: Lease, txns: ValidIds) -> Self {
+        Self { lease: Arc::new(lease), txns, tables: BTreeMap::new(), locked: BTreeSet::new(), outer_locks: Vec::new() }
+    }
+
     pub fn table(&self, name: &TableName) -> Result<&TableView> {
         self.tables.get(name).ok_or_else(|| Error::invalid(format_args!("the transaction did not declare {name}")))
     }

@@ -151,7 +151,8 @@ impl EventFile {
         self.output.append(self.encoder.take_pieces()).at(&self.location)
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    /// Gives the length at which the file is now whole.
+    fn write_footer(&mut self) -> Result<u64> {
         self.end_stripe()?;
         let index: String = self.key_index.iter().map(|key| format!("{key};")).collect();
         self.encoder.set_user_metadata(KEY_INDEX_KEY, index);
@@ -159,6 +160,22 @@ impl EventFile {
         if !self.is_for_hive_2 {
             self.encoder.set_user_metadata("hive.acid.version", ACID_VERSION);
         }
-        self.output.append(vec![self.encoder.finish()]).and_then(|()| self.output.close()).at(&self.location)
+        let length = self.encoder.write_footer();
+        self.output.append(vec![self.encoder.take_output()]).map(|()| length).at(&self.location)
+    }
+
+    /// Makes its events durable and readable up to the length that this gives. More may follow.
+    pub fn flush(&mut self) -> Result<u64> {
+        let length = self.write_footer()?;
+        self.output.wait().and_then(|file| file.sync()).map(|()| length).at(&self.location)
+    }
+
+    pub fn close_flushed(self) -> Result<()> {
+        self.output.close().at(&self.location)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.write_footer()?;
+        self.close_flushed()
     }
 }

@@ -7,6 +7,7 @@ mod fold;
 mod output;
 mod publish;
 mod route;
+mod shared;
 mod spool;
 mod writer;
 
@@ -18,8 +19,9 @@ pub use event_file::{EventFile, create_acid_directory};
 pub use fold::fold;
 use hive_acid_orc::WriteOptions;
 pub use publish::{Effect, check_partition, existing_names, publish};
-pub use route::{SeenRows, Target, partitions as partitions_of_rows};
+pub use route::{SeenRows, Target, partitions as partitions_of_rows, targets};
 use serde::{Deserialize, Serialize};
+pub use shared::SharedFiles;
 pub use writer::{Deleted, Writer};
 
 use crate::layout::names::{DirectoryName, staging_directory};

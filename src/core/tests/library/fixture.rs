@@ -7,8 +7,8 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use hive_acid::conformance::{Call, Hook};
 use hive_acid::{
-    CleanOptions, Column, CompactOptions, CompactionKind, Operation, ProblemKind, Reason, Result, Scan, Settings,
-    Table, TableDefinition, TableName, Transaction, Verification, Warehouse,
+    CleanOptions, Column, CompactOptions, CompactionKind, Cursor, Feed, Operation, ProblemKind, Reason, Result, Scan,
+    Settings, Table, TableDefinition, TableName, Transaction, Verification, Warehouse,
 };
 
 /// A warehouse with one table, `t`, whose first column is `id bigint`.
@@ -99,7 +99,7 @@ impl Fixture {
     }
 
     pub async fn delete_in(&self, transaction: &mut Transaction, doomed: impl Fn(i64) -> bool) {
-        let found = batches(transaction.snapshot(&self.name).unwrap().scan().columns(["id"]).row_ids(true)).await;
+        let found = batches(transaction.snapshot(&self.name).unwrap().scan().row_ids(true)).await;
         let mut statement = transaction.statement(&self.name).await.unwrap();
         // Backwards and twice, since a writer must sort them and drop the repeats.
         for rows in found.iter().rev().chain(&found) {
@@ -147,5 +147,42 @@ impl Fixture {
         let mut settings = Settings::default();
         settings.storage_hook = Some(Hook::new(hook));
         Warehouse::embedded(&self.folder, settings).await.unwrap().table(&self.name).await.unwrap()
+    }
+}
+
+/// Of `bigint` columns.
+pub fn table_of<const N: usize>(names: [&str; N], rows: &[[i64; N]]) -> RecordBatch {
+    RecordBatch::try_from_iter((0..N).map(|at| (names[at], longs(rows.iter().map(|row| row[at]))))).unwrap()
+}
+
+/// Each row's values, with spaces between them.
+pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
+    let line = |(rows, row): (&RecordBatch, usize)| {
+        let value = |column: &ArrayRef| arrow::util::display::array_value_to_string(column, row).unwrap();
+        rows.columns().iter().map(value).collect::<Vec<_>>().join(" ")
+    };
+    batches.iter().flat_map(|rows| (0..rows.num_rows()).map(move |row| (rows, row))).map(line).collect()
+}
+
+pub fn partitioned(columns: &str) -> TableDefinition {
+    let mut table = definition(columns);
+    table.partition_columns = Column::parse_list("p bigint").unwrap();
+    table
+}
+
+impl Fixture {
+    /// Sorted.
+    pub async fn lines(&self) -> Vec<String> {
+        let mut lines = lines(&batches(self.scan().await).await);
+        lines.sort();
+        lines
+    }
+
+    pub async fn feed(&self, from: Option<&Cursor>, shape: impl FnOnce(Feed) -> Feed) -> Result<(Vec<String>, Cursor)> {
+        let snapshot = self.table.snapshot().await?;
+        let step = shape(from.into_iter().cloned().fold(snapshot.changes(), Feed::after)).plan().await?;
+        let next = step.next_cursor().to_string().parse()?;
+        let batches: Vec<RecordBatch> = step.stream().try_collect().await?;
+        snapshot.close().await.map(|()| (lines(&batches), next))
     }
 }

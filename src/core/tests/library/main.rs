@@ -1,11 +1,15 @@
 //! The library, on the embedded warehouse.
 #![allow(clippy::unwrap_used)]
 
+mod changes;
 mod compaction_faults;
 mod copied_stripes;
 mod fixture;
 mod maintenance;
 mod pruning;
+mod replay;
 mod scans;
 mod service;
+mod stream_writer;
 mod transactions;
+mod upserts;

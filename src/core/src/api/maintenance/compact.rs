@@ -62,6 +62,12 @@ impl Table {
         table.compact_chosen(only, options, self.warehouse.settings.lock_timeout, choose).await
     }
 
+    pub(in crate::api) async fn fold_into_bases(&self, partitions: Vec<String>) -> Result<()> {
+        let (table, major) = (self.for_maintenance(false).await?, |_: &Survey| Ok(Some(CompactionKind::Major)));
+        let patience = self.warehouse.settings.lock_timeout;
+        table.compact_chosen(Some(partitions), &CompactOptions::default(), patience, major).await.map(drop)
+    }
+
     async fn spellings_of(&self, wanted: &str) -> Result<Vec<String>> {
         let columns = &self.spec.partition_columns;
         let (canonical, mut names) = (canonical_partition(columns, wanted)?, self.partitions().await?);
@@ -142,7 +148,7 @@ impl Table {
         }
     }
 
-    pub(super) async fn check_compactable(&self) -> Result<()> {
+    pub(in crate::api) async fn check_compactable(&self) -> Result<()> {
         let name = self.name();
         if !self.definition.sort_columns.is_empty() {
             return Err(Error::unsupported(format_args!("compacting {name}, which is sorted,")));

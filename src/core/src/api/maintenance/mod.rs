@@ -93,10 +93,10 @@ impl Table {
 }
 
 impl Snapshot {
-    fn origin_table(&self) -> Result<(&Txn, &TableDefinition)> {
+    pub(super) fn origin_table(&self) -> Result<(&Txn, &TableDefinition)> {
         match &self.origin {
             Origin::Table { txn, definition, .. } => Ok((txn, definition)),
-            Origin::Directory(_) => Err(Error::unsupported("changing a bare directory")),
+            Origin::Directory(_) => Err(Error::unsupported("this, on a bare directory,")),
         }
     }
 

@@ -22,6 +22,8 @@ use crate::metastore::{CompactionRecord, Ending, Metastore, POOL, TableName};
 pub struct CompactorOptions {
     /// Where it looks for adopted tables. With none, it looks everywhere.
     pub databases: Vec<String>,
+    /// Single tables to look at. With any, it does not look everywhere, and leaves Hive 4's queue alone.
+    pub tables: Vec<TableName>,
     /// How many tables it works on at once.
     pub workers: NonZeroUsize,
     /// It starts work only within one of these. With none, it always does.
@@ -42,6 +44,7 @@ impl Default for CompactorOptions {
     fn default() -> Self {
         Self {
             databases: Vec::new(),
+            tables: Vec::new(),
             workers: NonZeroUsize::MIN,
             windows: Vec::new(),
             retain: AUTOMATIC_RETENTION,
@@ -108,15 +111,21 @@ impl Compactor {
         if !self.options.is_in_window() {
             return Ok(Pass::default());
         }
-        let workers = if self.warehouse.protocol() == Protocol::Queue { self.options.workers.get() } else { 0 };
+        let named = self.options.tables.clone();
+        let workers = if self.warehouse.protocol() == Protocol::Queue && named.is_empty() {
+            self.options.workers.get()
+        } else {
+            0
+        };
         let served = futures::future::try_join_all((0..workers).map(|_| self.serve_requests())).await?;
         let served = served.into_iter().fold(Pass::default(), Pass::and);
 
         let databases =
             self.options.databases.iter().map(|name| TableName::identifier(name)).collect::<Result<Vec<_>>>()?;
         let look = move |metastore: &mut dyn Metastore| {
-            let mut tables = Vec::new();
-            for database in if databases.is_empty() { metastore.databases()? } else { databases } {
+            let mut tables = named.iter().map(|name| metastore.table(name)).collect::<Result<Vec<_>>>()?;
+            tables.retain(|table| table.properties.contains_key(ADOPTED_PROPERTY));
+            for database in if databases.is_empty() && named.is_empty() { metastore.databases()? } else { databases } {
                 tables.extend(metastore.tables_with(&database, ADOPTED_PROPERTY)?);
             }
             let write_ids =

@@ -153,7 +153,8 @@ impl EmbeddedMetastore {
         finish: impl FnOnce(&Connection, &Location) -> Result<()>,
     ) -> Result<()> {
         let in_database = self.stored_database(table.name.database())?.location.map(|own| own.join(table.name.table()));
-        let table = &TableDefinition { location: table.location.clone().or(in_database), ..table.clone() };
+        let (location, created) = (table.location.clone().or(in_database), Some(std::time::SystemTime::now()));
+        let table = &TableDefinition { location, created, ..table.clone() };
         self.create()?;
         let warehouse = self.warehouse.clone();
         let location =

@@ -59,6 +59,9 @@ pub fn table_from_wire(name: &TableName, table: wire::Table) -> Result<TableDefi
         partition_columns: columns(table.partition_columns)?,
         sort_columns: storage.sort_columns.into_iter().flatten().filter_map(|column| column.name).collect(),
         properties: table.parameters.unwrap_or_default(),
+        created: table
+            .created_at
+            .map(|seconds| std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.unsigned_abs().into())),
     })
 }
 

@@ -29,37 +29,48 @@ use crate::config::{Settings, Site};
 /// Hive's own batch size for tables and partitions.
 const BATCH_SIZE: usize = 300;
 
-#[derive(Debug)]
-pub struct HiveConnector(Endpoints, Site, Arc<Pace>);
+#[derive(Clone, Debug)]
+pub struct HiveConnector {
+    endpoints: Endpoints,
+    site: Site,
+    pace: Arc<Pace>,
+    mark: Option<String>,
+}
 
 impl HiveConnector {
     pub fn new(uris: &str, settings: &Settings) -> Result<Self> {
-        Ok(Self(
-            Endpoints::parse(uris, settings)?,
-            settings.site.clone(),
-            Arc::new(Pace::new(settings.metastore_calls_per_second)),
-        ))
+        Ok(Self {
+            endpoints: Endpoints::parse(uris, settings)?,
+            site: settings.site.clone(),
+            pace: Arc::new(Pace::new(settings.metastore_calls_per_second)),
+            mark: None,
+        })
     }
 }
 
 impl Connector for HiveConnector {
     fn connect(&self) -> Result<Box<dyn Metastore>> {
         let mut identity = Identity::current();
-        let stub = Some(self.0.open(&mut identity)?);
+        identity.agent.extend(self.mark.iter().map(|mark| format!(" {mark}")));
+        let stub = Some(self.endpoints.open(&mut identity)?);
         Ok(Box::new(HiveMetastore {
-            endpoints: self.0.clone(),
-            site: self.1.clone(),
-            pace: Arc::clone(&self.2),
+            endpoints: self.endpoints.clone(),
+            site: self.site.clone(),
+            pace: Arc::clone(&self.pace),
             identity,
             stub,
             capabilities: None,
         }))
     }
+
+    fn marked(&self, mark: &str) -> Option<Arc<dyn Connector>> {
+        Some(Arc::new(Self { mark: Some(mark.to_owned()), ..self.clone() }))
+    }
 }
 
 impl fmt::Display for HiveConnector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.endpoints.fmt(f)
     }
 }
 

@@ -1,0 +1,40 @@
+use std::collections::BTreeSet;
+
+use twox_hash::XxHash64;
+
+use super::Warehouse;
+use crate::error::{ErrorKind, Result};
+use crate::metastore::{Client, Metastore};
+
+impl Warehouse {
+    /// A connection for a role that only one process may have. It ends the transactions and the locks of all who took
+    /// that role before, dead or alive. The embedded warehouse frees a dead process's by itself.
+    #[doc(hidden)]
+    pub async fn take_over(&self, role: &str) -> Result<Self> {
+        self.check_not_read_only(role)?;
+        // Hive keeps 128 characters about a client.
+        let mark = format!("role {:016x}", XxHash64::oneshot(0, role.as_bytes()));
+        let Some(connector) = self.client.connector().marked(&mark) else { return Ok(self.clone()) };
+        let client = Client::connect(connector).await?;
+        client.call(move |metastore| evict(metastore, &mark)).await?;
+        Ok(Self { client, ..self.clone() })
+    }
+}
+
+fn evict(metastore: &mut dyn Metastore, mark: &str) -> Result<()> {
+    // It may end by itself meanwhile.
+    let settled = |outcome: Result<()>| {
+        outcome.or_else(|error| if error.kind() == ErrorKind::Unavailable { Err(error) } else { Ok(()) })
+    };
+    // One that is alive may open a transaction under a lock just before that is freed.
+    for _ in 0..2 {
+        let mut locks = metastore.locks(None)?;
+        locks.retain(|lock| lock.owner.contains(mark));
+        let open = metastore.transactions()?.into_iter().filter(|txn| !txn.aborted && txn.owner.contains(mark));
+        let txns: BTreeSet<i64> = open.map(|txn| txn.id).chain(locks.iter().filter_map(|lock| lock.txn)).collect();
+        let alone: BTreeSet<i64> = locks.iter().filter(|lock| lock.txn.is_none()).map(|lock| lock.status.id).collect();
+        txns.into_iter().try_for_each(|txn| settled(metastore.abort_txn(txn)))?;
+        alone.into_iter().try_for_each(|lock| settled(metastore.unlock(lock)))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! How far a consumer of changes has come.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::Footing;
+use crate::error::{At, Error, Result};
+use crate::layout::ValidIds;
+use crate::metastore::TableDefinition;
+
+const FORMAT: u64 = 1;
+
+/// A whole snapshot of one table, with the directories that it was read from. Write ids do not commit in order, so a
+/// number would not do.
+///
+/// It prints as, and parses from, a line of JSON that every later release reads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    format: u64,
+    table: String,
+    created: Option<SystemTime>,
+    snapshot: ValidIds,
+    pub(crate) partitions: BTreeMap<String, Footing>,
+}
+
+impl Cursor {
+    pub(crate) fn new(table: &TableDefinition, snapshot: ValidIds, partitions: BTreeMap<String, Footing>) -> Self {
+        Self { format: FORMAT, table: table.name.to_string(), created: table.created, snapshot, partitions }
+    }
+
+    /// The writes whose changes have been given.
+    pub fn write_ids(&self) -> &ValidIds {
+        &self.snapshot
+    }
+
+    /// `now` is what has committed.
+    pub(crate) fn check_is_of(&self, table: &TableDefinition, now: &ValidIds) -> Result<()> {
+        let name = &table.name;
+        let fault = match () {
+            () if self.table != name.to_string() => format!("the cursor is of {}, not of {name}", self.table),
+            () if self.created != table.created => {
+                format!("the cursor's history is gone: {name} has been dropped and created again")
+            }
+            () if !now.contains(&self.snapshot) => {
+                format!("the cursor has seen writes {}, but {name} has only {now}", self.snapshot)
+            }
+            () => return Ok(()),
+        };
+        Err(Error::invalid(fault))
+    }
+
+    /// Reads a file that [`Self::save`] wrote. There is none before a consumer's first step.
+    pub fn load(path: impl AsRef<Path>) -> Result<Option<Self>> {
+        match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            text => text.map_err(Error::from).and_then(|text| text.parse()).map(Some).at(path.as_ref().display()),
+        }
+    }
+
+    /// Replaces a file, durably and in one step.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let save = || -> io::Result<()> {
+            let mut file = tempfile::Builder::new().make_in(directory, |path| File::create_new(path))?;
+            file.write_all(format!("{self}\n").as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            File::open(directory)?.sync_all()
+        };
+        save().at(path.display())
+    }
+}
+
+impl std::fmt::Display for Cursor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| std::fmt::Error)?)
+    }
+}
+
+impl std::str::FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let malformed = |error| Error::invalid(format_args!("it is no cursor: {error}"));
+        let json: serde_json::Value = serde_json::from_str(text).map_err(malformed)?;
+        match json["format"].as_u64() {
+            Some(other) if other != FORMAT => Err(Error::unsupported(format_args!("a cursor of format {other}"))),
+            _ => serde_json::from_value(json).map_err(malformed),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The writes that a table's files tell of. The Metastore keeps no list of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arrow::array::{AsArray, BinaryArray};
+use arrow::datatypes::Decimal128Type;
+use hive_acid_orc::Type;
+
+use super::Window;
+use crate::error::{Error, Result};
+use crate::layout::ValidIds;
+use crate::layout::names::{DirectoryKind, DirectoryName};
+use crate::layout::select::View;
+use crate::scan::listing::{Directory, Listing, is_compacted};
+use crate::schema::text::parse_column;
+use crate::storage::Storage;
+use crate::table::{AcidFormat, TableSpec};
+
+/// A moment in a table's history.
+///
+/// It parses from a write id, from `HWM:OPEN,…`, or from a date or a time, which is in UTC unless it has an offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Point {
+    /// Just after these writes.
+    Writes(ValidIds),
+    /// After the writes whose directories are no later than this.
+    Time(SystemTime),
+}
+
+impl std::str::FromStr for Point {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let time = || {
+            let nanos = parse_column(&BinaryArray::from(vec![text.as_bytes()]), &Type::Timestamp).ok()?;
+            let nanos = nanos.as_primitive::<Decimal128Type>().iter().next()??;
+            UNIX_EPOCH.checked_add(Duration::from_micros((nanos.max(0) / 1000).try_into().ok()?))
+        };
+        text.parse().ok().map(Self::Writes).or_else(|| time().map(Self::Time)).ok_or_else(|| {
+            Error::invalid(format_args!("'{text}' is neither a write id nor a time such as 2024-03-01T12:00:00Z"))
+        })
+    }
+}
+
+/// What is left of a write, from the most telling to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Directories of its own. Their time is when they were written, a little before the commit.
+    Own,
+    /// The delta of a stream's batch or of a minor compaction. The write is no later than that.
+    Shared,
+    /// A compacted base. The write is no later than that, and only its rows that lived until then are counted.
+    Compacted,
+}
+
+impl std::fmt::Display for Evidence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["own", "shared", "compacted"][*self as usize])
+    }
+}
+
+/// A write that has committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteRecord {
+    /// Its id.
+    pub write_id: i64,
+    /// That of its latest directory.
+    pub time: SystemTime,
+    /// How far its time and its counts can be relied on.
+    pub evidence: Evidence,
+    /// Whether it has replaced the table, or partitions.
+    pub overwrites: bool,
+    /// How many partitions it has written to.
+    pub partitions: u64,
+    /// Its inserts, updates and deletes. In ACID v2 an update is an insert and a delete. Those of an insert-only table
+    /// are not counted.
+    pub events: Option<[u64; 3]>,
+}
+
+impl WriteRecord {
+    fn add(&mut self, other: Self) {
+        (self.time, self.evidence) = (self.time.max(other.time), self.evidence.max(other.evidence));
+        (self.overwrites, self.partitions) = (self.overwrites || other.overwrites, self.partitions + other.partitions);
+        self.events = self.events.zip(other.events).map(|(own, more)| [0, 1, 2].map(|at| own[at] + more[at]));
+    }
+}
+
+/// One record for each write, in the order of their ids.
+pub fn merge_records(records: impl IntoIterator<Item = WriteRecord>) -> Vec<WriteRecord> {
+    let mut merged: BTreeMap<i64, WriteRecord> = BTreeMap::new();
+    for record in records {
+        match merged.get_mut(&record.write_id) {
+            Some(known) => known.add(record),
+            None => _ = merged.insert(record.write_id, record),
+        }
+    }
+    merged.into_values().collect()
+}
+
+/// Without `counts`, only the directories that hold several writes are read.
+pub fn records_of_partition(
+    storage: &Storage,
+    spec: &Arc<TableSpec>,
+    (listing, view): (&Listing, &View),
+    window: &Window,
+    counts: bool,
+) -> Result<Vec<WriteRecord>> {
+    let mut directories = Vec::new();
+    for directory in window.directories(listing, view) {
+        directories.push((evidence(storage, spec, directory)?, directory));
+    }
+    let span = |name: DirectoryName| (name.max - name.min, name.min, name.visibility);
+    directories.sort_by_key(|(evidence, directory)| (*evidence, span(directory.candidate.name)));
+
+    // A write is counted only from the directories that have the fewest others beside it.
+    let (mut sources, mut records, has_events) =
+        (BTreeMap::new(), Vec::new(), spec.acid.is_none_or(AcidFormat::has_row_ids));
+    for (evidence, directory) in directories {
+        let (name, mut time, mut found) = (directory.candidate.name, directory.entry.modified, BTreeMap::new());
+        if evidence != Evidence::Shared || !has_events {
+            found.extend(window.has(name.max).then_some((name.max, [0; 3])));
+        }
+        if has_events && (counts || evidence != Evidence::Own) {
+            for events in window.keys_in(storage, spec, directory)? {
+                let events = events?;
+                for (&write, &operation) in events.current.iter().zip(&events.operation) {
+                    found.entry(write).or_insert([0; 3])[operation.clamp(0, 2) as usize] += 1;
+                }
+            }
+        }
+        if evidence == Evidence::Shared {
+            // A stream appends to its files long after it has made their directory.
+            time = storage.list(&directory.entry.location)?.iter().map(|file| file.modified).fold(time, Ord::max);
+        }
+        // As HDFS has it, and as it is printed, so that a write's own time is not before it.
+        let time =
+            UNIX_EPOCH + Duration::from_millis(time.duration_since(UNIX_EPOCH).map_or(0, |own| own.as_millis() as u64));
+        for (write_id, events) in found {
+            let (source, is_first) = ((evidence, span(name)), !sources.contains_key(&write_id));
+            if *sources.entry(write_id).or_insert(source) == source {
+                let overwrites = name.kind == DirectoryKind::Base && evidence == Evidence::Own;
+                let events = (counts && has_events).then_some(events);
+                records.push(WriteRecord { write_id, time, evidence, overwrites, partitions: is_first.into(), events });
+            }
+        }
+    }
+    Ok(records)
+}
+
+fn evidence(storage: &Storage, spec: &TableSpec, directory: &Directory) -> Result<Evidence> {
+    let name = directory.candidate.name;
+    let is_marked = name.visibility.is_some() || spec.acid.is_some_and(AcidFormat::is_hive_2);
+    Ok(match name.kind {
+        DirectoryKind::Base if is_marked || is_compacted(storage, &directory.entry, name.max)? => Evidence::Compacted,
+        _ if name.min < name.max || name.visibility.is_some() => Evidence::Shared,
+        _ => Evidence::Own,
+    })
+}
+
+/// Those of the `committed` writes that are no later than `time`. `records` are in the order of their ids.
+pub fn writes_until(time: SystemTime, records: &[WriteRecord], committed: &ValidIds) -> Result<ValidIds> {
+    let last = records.iter().rev().find(|record| record.time <= time).map_or(0, |record| record.write_id);
+    let is_later =
+        |record: &&WriteRecord| record.time > time && (record.evidence == Evidence::Own || record.write_id > last);
+    let later: Vec<&WriteRecord> = records.iter().filter(is_later).collect();
+    // Whatever has a higher id than a write that is known to be later is later too.
+    match later.iter().find(|record| record.write_id > last) {
+        Some(first) if first.evidence != Evidence::Own => Err(Error::invalid(format_args!(
+            "write {} has no directory of its own left, so its time is not known: give a write id",
+            first.write_id
+        ))),
+        first => {
+            let high_watermark = first.map_or(committed.high_watermark(), |first| first.write_id - 1);
+            Ok(committed.intersect(&ValidIds::new(high_watermark, later.iter().map(|record| record.write_id), [])))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn until(second: u64, writes: &[(i64, u64, Evidence)]) -> Result<String> {
+        let at = |second| UNIX_EPOCH + Duration::from_secs(second);
+        let record = |&(write_id, second, evidence): &(i64, u64, Evidence)| WriteRecord {
+            write_id,
+            time: at(second),
+            evidence,
+            overwrites: false,
+            partitions: 1,
+            events: None,
+        };
+        let records: Vec<WriteRecord> = writes.iter().map(record).collect();
+        writes_until(at(second), &records, &"5".parse()?).map(|ids| ids.to_string())
+    }
+
+    #[test]
+    fn a_time_leaves_out_a_late_write_and_refuses_to_guess() {
+        use Evidence::*;
+        let writes = [(1, 50, Compacted), (2, 10, Own), (3, 30, Own), (4, 20, Own), (5, 40, Own)];
+        assert_eq!([15, 25, 45].map(|second| until(second, &writes).unwrap()), ["2", "4:3", "5"]);
+        assert!(until(5, &writes).unwrap_err().to_string().starts_with("write 1 has no directory of its own"));
+    }
+
+    #[test]
+    fn a_point_is_write_ids_or_a_time() {
+        assert_eq!("7:5".parse::<Point>().unwrap(), Point::Writes(ValidIds::new(7, [5], [])));
+        let next_day = Point::Time(UNIX_EPOCH + Duration::from_secs(86_400));
+        assert_eq!(
+            ["1970-01-02", "1970-01-02T01:00:00+01:00"].map(|text| text.parse().ok()),
+            [0, 1].map(|_| Some(next_day.clone()))
+        );
+        assert!("yesterday".parse::<Point>().is_err());
+    }
+}

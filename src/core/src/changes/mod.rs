@@ -1,0 +1,13 @@
+//! What has changed between two snapshots, and which writes a table has had.
+
+mod cursor;
+mod diff;
+mod footing;
+mod history;
+mod window;
+
+pub use cursor::Cursor;
+pub use diff::{Differ, PartitionChanges, Start, as_lost_history};
+pub use footing::Footing;
+pub use history::{Evidence, Point, WriteRecord, merge_records, records_of_partition, writes_until};
+pub use window::Window;

@@ -1,0 +1,170 @@
+//! Keys and ordering values as bytes that compare as the values do.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::row::{RowConverter, Rows, SortField};
+use hive_acid_orc::{Field, Scalar, Type};
+
+use super::{KeyScope, UpsertSettings};
+use crate::error::{Error, Result};
+use crate::predicate::{Comparison, Predicate};
+use crate::schema::{Conversion, convert, scalar};
+use crate::table::{TableSpec, partition_values};
+use crate::write::partitions_of_rows;
+
+/// Each is tested against each row group. More values than this prune only by their bounds.
+const MOST_LISTED: usize = 20_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Keys {
+    key: Vec<Field>,
+    order: Option<Field>,
+    pub partition_columns: Vec<Field>,
+    is_table_wide: bool,
+}
+
+/// The keys of one batch.
+pub struct Encoded {
+    partitions: (Vec<String>, Vec<usize>),
+    keys: Rows,
+    ranks: Option<Rows>,
+    is_table_wide: bool,
+}
+
+impl Encoded {
+    /// The canonical name.
+    pub fn partition(&self, row: usize) -> &str {
+        &self.partitions.0[self.partitions.1[row]]
+    }
+
+    /// Replaces what `bytes` holds.
+    pub fn key(&self, row: usize, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        if !self.is_table_wide {
+            bytes.extend(self.partition(row).bytes().chain([0]));
+        }
+        bytes.extend(self.keys.row(row).data());
+    }
+
+    /// Without an ordering column, all are equal.
+    pub fn rank(&self, row: usize) -> &[u8] {
+        self.ranks.as_ref().map_or(&[], |ranks| ranks.row(row).data())
+    }
+}
+
+fn column(rows: &RecordBatch, field: &Field) -> Result<ArrayRef> {
+    let values = rows.column_by_name(&field.name).cloned();
+    values.ok_or_else(|| Error::invalid(format_args!("the rows lack column {}", field.name)))
+}
+
+/// Files pad a `char`, and records do not.
+fn comparable(rows: &RecordBatch, field: &Field) -> Result<ArrayRef> {
+    let plain = if matches!(field.ty, Type::Char(_)) { &Type::String } else { &field.ty };
+    convert(&column(rows, field)?, &field.ty, plain, Conversion::Exact).map_err(|bad| bad.error)
+}
+
+impl Keys {
+    pub fn new(spec: &TableSpec, settings: &UpsertSettings) -> Result<Self> {
+        let fields = spec.fields();
+        let find = |name: &String, what: &str, is_fit: fn(&Type) -> bool| match fields
+            .iter()
+            .find(|field| field.name == name.trim().to_lowercase())
+        {
+            Some(field) if is_fit(&field.ty) => Ok(field.clone()),
+            Some(field) => Err(Error::invalid(format_args!("{name} is {}, which cannot be {what}", field.ty))),
+            None => Err(Error::invalid(format_args!("there is no column {name} to be {what}"))),
+        };
+        if settings.key.is_empty() {
+            return Err(Error::invalid("an upsert needs a key: give --key, or set hive-acid.upsert.key"));
+        }
+        let has_equality = |ty: &Type| !ty.is_nested() && !matches!(ty, Type::Float | Type::Double);
+        let key: Vec<Field> =
+            settings.key.iter().map(|name| find(name, "a key", has_equality)).collect::<Result<_>>()?;
+        let order = settings.order_by.as_ref().map(|name| find(name, "the order", |ty| !ty.is_nested())).transpose()?;
+        let tells_partition = spec.partition_columns.iter().all(|column| key.contains(column));
+        let is_table_wide = settings.scope == Some(KeyScope::Table) && !tells_partition;
+        Ok(Self { key, order, partition_columns: spec.partition_columns.clone(), is_table_wide })
+    }
+
+    /// All that [`Self::encode`] needs.
+    pub fn columns(&self) -> Vec<String> {
+        let (all, mut seen) = (self.key.iter().chain(&self.order).chain(&self.partition_columns), HashSet::new());
+        all.filter(|field| seen.insert(&field.name)).map(|field| field.name.clone()).collect()
+    }
+
+    /// `rows` are in the stored form.
+    pub fn encode(&self, rows: &RecordBatch) -> Result<Encoded> {
+        let columns = |fields: &[Field]| fields.iter().map(|field| column(rows, field)).collect::<Result<Vec<_>>>();
+        let bytes = |fields: &[Field]| -> Result<Rows> {
+            let values = fields.iter().map(|field| comparable(rows, field)).collect::<Result<Vec<_>>>()?;
+            let sorts = values.iter().map(|own| SortField::new(own.data_type().clone())).collect();
+            Ok(RowConverter::new(sorts)?.convert_columns(&values)?)
+        };
+        // Where the partition is part of the key, its name stands for its values: an empty one is null there.
+        let own = self.key.iter().filter(|field| self.is_table_wide || !self.partition_columns.contains(field));
+        let own: Vec<Field> = own.cloned().collect();
+        Ok(Encoded {
+            partitions: partitions_of_rows(
+                &self.partition_columns,
+                &columns(&self.partition_columns)?,
+                rows.num_rows(),
+            )?,
+            keys: bytes(if own.is_empty() { &self.key } else { &own })?,
+            ranks: self.order.as_ref().map(|order| bytes(std::slice::from_ref(order))).transpose()?,
+            is_table_wide: self.is_table_wide,
+        })
+    }
+
+    pub fn check_present(&self, rows: &RecordBatch) -> Result<()> {
+        for field in &self.key {
+            if column(rows, field)?.null_count() > 0 {
+                return Err(Error::invalid(format_args!("column {} is part of the key, but has no value", field.name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Which rows have no ordering value.
+    pub fn unranked(&self, rows: &RecordBatch) -> Result<impl Fn(usize) -> bool + use<>> {
+        let values = self.order.as_ref().map(|order| column(rows, order)).transpose()?;
+        Ok(move |row| values.as_ref().is_none_or(|values| values.is_null(row)))
+    }
+
+    /// A condition that every partition meets in which records for `partitions` can have rows.
+    pub fn scope<'a>(&self, partitions: impl Iterator<Item = &'a String>) -> Result<Predicate> {
+        if self.is_table_wide {
+            return Ok(Predicate::default());
+        }
+        let values = partitions.map(|name| partition_values(&self.partition_columns, name));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let each = self.partition_columns.iter().enumerate();
+        Ok(Predicate::And(each.filter_map(|(at, field)| among(field, values.iter().map(|own| &own[at]))).collect()))
+    }
+
+    /// A condition that every row meets that has the key of one of `batches`.
+    pub fn matching(&self, batches: &[RecordBatch]) -> Predicate {
+        let own = self.key.iter().filter(|field| !self.partition_columns.contains(field));
+        let part = |field: &Field| among(field, batches.iter().filter_map(|rows| rows.column_by_name(&field.name)));
+        Predicate::And(own.filter_map(part).collect())
+    }
+}
+
+/// There is none for a type that statistics cannot prune by.
+fn among<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<Predicate> {
+    let (mut values, mut has_null) = (Vec::<Scalar>::new(), false);
+    for array in arrays {
+        has_null |= array.null_count() > 0;
+        for row in (0..array.len()).filter(|&row| array.is_valid(row)) {
+            values.push(scalar::at(array, &field.ty, row).filter(|value| !matches!(value, Scalar::Float(_)))?);
+        }
+    }
+    values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    values.dedup();
+    let bound = |comparison, value: &Scalar| Predicate::Compare(field.name.clone(), comparison, value.clone());
+    let mut parts = Vec::from_iter(values.first().map(|low| bound(Comparison::GreaterOrEqual, low)));
+    parts.extend(values.last().map(|high| bound(Comparison::LessOrEqual, high)));
+    parts.extend((values.len() <= MOST_LISTED).then(|| Predicate::In(field.name.clone(), values)));
+    let null = has_null.then(|| Predicate::IsNull(field.name.clone()));
+    Some(Predicate::Or(std::iter::once(Predicate::And(parts)).chain(null).collect()))
+}

@@ -1,0 +1,12 @@
+//! Replacing and deleting rows by a key.
+
+mod follow;
+mod index;
+mod keys;
+mod pending;
+mod settings;
+
+pub use follow::Follower;
+pub use keys::Keys;
+pub use pending::{Pending, Verdict};
+pub use settings::{KeyScope, UpsertSettings};

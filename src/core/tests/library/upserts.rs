@@ -1,0 +1,163 @@
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use hive_acid::{Bucketing, KeyScope, UpsertSettings, Upserter};
+
+use crate::fixture::{Fixture, definition, longs, partitioned, table_of};
+
+fn by_id(order_by: Option<&str>) -> UpsertSettings {
+    let mut settings = UpsertSettings::default();
+    (settings.key, settings.order_by) = (vec!["id".to_owned()], order_by.map(str::to_owned));
+    settings
+}
+
+async fn upserter_of(fixture: &Fixture, settings: &UpsertSettings, is_indexed: bool) -> Upserter {
+    let upserter = fixture.table.upserter(settings).await.unwrap();
+    if is_indexed { upserter.indexed() } else { upserter }
+}
+
+/// Gives the keys that were inserted, updated and deleted.
+pub async fn commit(fixture: &Fixture, upserter: &mut Upserter) -> [u64; 3] {
+    let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+    let changes = upserter.write(&mut transaction).await.unwrap();
+    upserter.commit(transaction).await.unwrap();
+    [changes.inserted, changes.updated, changes.deleted]
+}
+
+/// A record with a value below zero deletes.
+async fn add(upserter: &mut Upserter, records: &[[i64; 3]]) {
+    let deletes = BooleanArray::from(Vec::from_iter(records.iter().map(|record| record[2] < 0)));
+    upserter.add(&table_of(["id", "at", "value"], records), Some(&deletes)).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_older_record_loses_within_a_batch_and_against_the_table() {
+    for is_indexed in [false, true] {
+        let fixture = Fixture::new(definition("id bigint, at bigint, value bigint")).await;
+        let mut upserter = upserter_of(&fixture, &by_id(Some("at")), is_indexed).await;
+        add(&mut upserter, &[[1, 5, 10], [1, 4, 11], [2, 5, 20], [2, 5, 21], [3, 5, 30], [4, 5, 40], [5, 5, -1]]).await;
+        assert_eq!(commit(&fixture, &mut upserter).await, [4, 0, 0]);
+        assert_eq!(fixture.lines().await, ["1 5 10", "2 5 21", "3 5 30", "4 5 40"]);
+
+        add(&mut upserter, &[[1, 4, 12], [2, 5, 22], [3, 4, -1], [4, 7, -1], [4, 6, 41], [6, 1, 60]]).await;
+        assert_eq!(commit(&fixture, &mut upserter).await, [1, 1, 1]);
+        assert_eq!(fixture.lines().await, ["1 5 10", "2 5 22", "3 5 30", "6 1 60"]);
+
+        let nothing: ArrayRef = Arc::new(Int64Array::from(vec![None]));
+        let unranked = RecordBatch::try_from_iter([("id", longs([1])), ("at", nothing)]).unwrap();
+        upserter.add(&unranked, Some(&BooleanArray::from(vec![true]))).await.unwrap();
+        assert_eq!(commit(&fixture, &mut upserter).await, [0, 0, 1]);
+    }
+}
+
+#[tokio::test]
+async fn the_statements_of_one_transaction_count_as_one_batch() {
+    for is_indexed in [false, true] {
+        let fixture = Fixture::new(definition("id bigint, at bigint, value bigint")).await;
+        let mut upserter = upserter_of(&fixture, &by_id(Some("at")), is_indexed).await;
+        let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+        for records in [[[1, 5, 10], [2, 5, -1]], [[1, 6, 11], [2, 4, 20]]] {
+            add(&mut upserter, &records).await;
+            upserter.write(&mut transaction).await.unwrap();
+        }
+        upserter.commit(transaction).await.unwrap();
+        add(&mut upserter, &[[1, 7, 12]]).await;
+        assert_eq!(commit(&fixture, &mut upserter).await, [0, 1, 0]);
+        assert_eq!(fixture.lines().await, ["1 7 12"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_unique_in_its_partition_or_in_the_table() {
+    for (scope, expected) in [(KeyScope::Partition, &["1 1", "1 2"][..]), (KeyScope::Table, &["1 2"])] {
+        for is_indexed in [false, true] {
+            let (fixture, mut settings) = (Fixture::new(partitioned("id bigint")).await, by_id(None));
+            settings.scope = Some(scope);
+            let mut upserter = upserter_of(&fixture, &settings, is_indexed).await;
+            for partition in [1, 2, 2] {
+                upserter.add(&table_of(["id", "p"], &[[1, partition]]), None).await.unwrap();
+                commit(&fixture, &mut upserter).await;
+            }
+            assert_eq!(fixture.lines().await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_index_learns_nothing_from_a_write_that_aborts_and_all_from_others() {
+    let fixture = Fixture::new(definition("id bigint, at bigint, value bigint")).await;
+    let mut upserter = upserter_of(&fixture, &by_id(Some("at")), true).await;
+    add(&mut upserter, &[[1, 1, 10], [2, 1, 20]]).await;
+    commit(&fixture, &mut upserter).await;
+    add(&mut upserter, &[[1, 9, 11]]).await;
+    let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+    upserter.write(&mut transaction).await.unwrap();
+    transaction.abort().await.unwrap();
+    upserter.discard();
+
+    fixture.insert(&table_of(["id", "at", "value"], &[[3, 1, 30], [3, 1, 31]])).await;
+    fixture.delete(|id| id == 2).await;
+    fixture.compact().await;
+    fixture.clean().await.unwrap();
+    add(&mut upserter, &[[1, 2, 12], [2, 0, 21], [3, 2, 32]]).await;
+    assert_eq!(commit(&fixture, &mut upserter).await, [1, 2, 0]);
+    assert_eq!(fixture.lines().await, ["1 2 12", "2 0 21", "3 2 32"]);
+}
+
+#[tokio::test]
+async fn the_cost_follows_the_batch() {
+    let mut table = definition("id bigint, at bigint, value bigint");
+    table.bucketing = Some(Bucketing { columns: vec!["id".to_owned()], count: 8 });
+    let (fixture, scattered) = (Fixture::new(table).await, |n: i64| n.wrapping_mul(0x1234_5678_9abc_def1));
+    fixture
+        .insert(&table_of(
+            ["id", "at", "value"],
+            &Vec::from_iter((0..100_000).map(|n| [scattered(n), 0, scattered(n + 7)])),
+        ))
+        .await;
+    let (storage, whole) = (fixture.warehouse.storage(), 100_000 * 16);
+    let cost = async |upserter: &mut Upserter, keys: std::ops::Range<i64>| {
+        let before = storage.bytes_read();
+        add(upserter, &Vec::from_iter(keys.clone().map(|n| [scattered(n), 1, 1]))).await;
+        assert_eq!(commit(&fixture, upserter).await, [0, keys.count() as u64, 0]);
+        storage.bytes_read() - before
+    };
+    // One bucket of eight, and one column of two.
+    assert!(cost(&mut upserter_of(&fixture, &by_id(None), false).await, 5..6).await < whole / 10);
+
+    let mut indexed = upserter_of(&fixture, &by_id(None), true).await;
+    assert!(cost(&mut indexed, 0..100).await > whole / 3);
+    assert!(cost(&mut indexed, 50..150).await < whole / 50);
+    fixture.compact().await;
+    cost(&mut indexed, 100..200).await;
+    assert!(cost(&mut indexed, 150..250).await < whole / 20);
+}
+
+#[tokio::test]
+async fn copy_on_write_leaves_a_base_in_each_partition_that_changed() {
+    let (fixture, mut settings) = (Fixture::new(partitioned("id bigint")).await, by_id(None));
+    fixture.insert(&table_of(["id", "p"], &[[1, 1], [2, 2]])).await;
+    settings.copy_on_write = true;
+    let mut upserter = fixture.table.upserter(&settings).await.unwrap();
+    upserter.add(&table_of(["id", "p"], &[[1, 1], [3, 1]]), None).await.unwrap();
+    commit(&fixture, &mut upserter).await;
+    assert_eq!(crate::fixture::ids(fixture.scan().await.base_only(true)).await, [1, 3]);
+}
+
+#[tokio::test]
+async fn what_cannot_be_right_is_refused() {
+    let fixture = Fixture::new(partitioned("id bigint, weight double")).await;
+    let mut settings = by_id(Some("missing"));
+    assert!(fixture.table.upserter(&settings).await.err().unwrap().to_string().contains("no column missing"));
+    (settings.key, settings.order_by) = (vec!["weight".to_owned()], None);
+    assert!(fixture.table.upserter(&settings).await.err().unwrap().to_string().contains("cannot be a key"));
+
+    let mut upserter = fixture.table.upserter(&by_id(None)).await.unwrap();
+    let keyless = RecordBatch::try_from_iter([("p", longs([1]))]).unwrap();
+    assert!(upserter.add(&keyless, None).await.unwrap_err().to_string().contains("part of the key"));
+    upserter.add(&table_of(["id", "p"], &[[1, 1]]), None).await.unwrap();
+    let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+    upserter.add(&table_of(["id", "p"], &[[1, 2]]), None).await.unwrap();
+    assert!(upserter.write(&mut transaction).await.unwrap_err().to_string().contains("did not declare"));
+    assert!(upserter.commit(transaction).await.is_err() && fixture.lines().await.is_empty());
+}
