@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hive_acid::{
@@ -22,11 +23,23 @@ pub struct Context {
     global: Global,
     pub metastore_calls_per_second: Option<NonZeroU32>,
     warehouse: OnceCell<Warehouse>,
+    /// What the first signal does in place of ending the program.
+    graceful_stop: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Context {
     pub fn new(global: Global) -> Self {
-        Self { global, metastore_calls_per_second: None, warehouse: OnceCell::new() }
+        Self { global, metastore_calls_per_second: None, warehouse: OnceCell::new(), graceful_stop: Mutex::default() }
+    }
+
+    /// Has the first signal call `stop`, and leave the command to end by itself.
+    pub fn on_signal(&self, stop: impl FnOnce() + Send + 'static) {
+        *self.graceful_stop.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(stop));
+    }
+
+    /// Tells whether the command has taken the signal.
+    pub fn stop_gracefully(&self) -> bool {
+        self.graceful_stop.lock().unwrap_or_else(PoisonError::into_inner).take().map(|stop| stop()).is_some()
     }
 
     /// The warehouse and the Metastore that are named. Any flag goes before any variable, so that what is typed is

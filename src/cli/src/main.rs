@@ -4,7 +4,7 @@ mod args;
 mod commands;
 mod context;
 mod log;
-mod monitor;
+mod metrics;
 mod print;
 mod progress;
 
@@ -53,10 +53,13 @@ fn run(args::Arguments { global, command }: args::Arguments) -> Result<Status> {
     let (runtime, goes_on) = (Runtime::new()?, commands::handles_interrupts(&command));
     let outcome = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut stopped = async || {
-            tokio::select! {
+        let mut stopped = async || loop {
+            let how = tokio::select! {
                 _ = interrupt.recv(), if !goes_on => "interrupted",
                 _ = terminate.recv() => "terminated",
+            };
+            if !context.stop_gracefully() {
+                return how;
             }
         };
         let outcome = tokio::select! {

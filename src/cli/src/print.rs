@@ -73,6 +73,11 @@ impl Printer {
         if reader_left.load(Ordering::Relaxed) { Ok(()) } else { written }
     }
 
+    /// Whether results can follow each other as one.
+    pub fn can_go_on(&self) -> bool {
+        self.file.is_none() && matches!(self.format, Format::Table | Format::Jsonl)
+    }
+
     /// Whether two results one after the other would make a file that cannot be read.
     pub fn holds_one_result(&self) -> bool {
         matches!(self.format, Format::Parquet | Format::Orc)
@@ -93,14 +98,19 @@ impl Printer {
 
     /// A file appears only when it is whole. A pipe whose reader has left ends the result early, and is no error.
     pub async fn rows(&self, fields: Vec<Field>, batches: BoxStream<'_, Result<RecordBatch>>) -> Result<()> {
+        self.deliver(fields, batches).await.map(drop)
+    }
+
+    /// The same. It tells whether all was written.
+    pub async fn deliver(&self, fields: Vec<Field>, batches: BoxStream<'_, Result<RecordBatch>>) -> Result<bool> {
         let Some(path) = &self.file else {
             let reader_left = Arc::new(AtomicBool::new(false));
             let written = self.write(fields, batches, Pipe(Arc::clone(&reader_left))).await;
-            return if reader_left.load(Ordering::Relaxed) { Ok(()) } else { written.map(drop) };
+            return if reader_left.load(Ordering::Relaxed) { Ok(false) } else { written.map(|_| true) };
         };
         let at_path = |error: io::Error| Error::from(error).at(path.display());
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return self.write(fields, batches, std::fs::File::create(path).map_err(at_path)?).await.map(drop);
+            return self.write(fields, batches, std::fs::File::create(path).map_err(at_path)?).await.map(|_| true);
         }
         let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let create = |path: &Path| std::fs::File::create_new(path);
@@ -109,6 +119,8 @@ impl Printer {
         file.as_file()
             .sync_all()
             .and_then(|()| file.persist(path).map(drop).map_err(|failure| failure.error))
+            .and_then(|()| std::fs::File::open(directory)?.sync_all())
+            .map(|()| true)
             .map_err(at_path)
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::DFSchema;
@@ -81,6 +81,22 @@ impl RowFilter {
         Ok(Self { condition: condition.map_err(from_datafusion)?, predicate, columns, schema, warned: false.into() })
     }
 
+    /// The columns that a condition names, in lower case.
+    pub fn names_in(condition: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let _ = ast::visit_expressions(&parse_expression(condition)?, |expr| {
+            match expr {
+                ast::Expr::Identifier(name) => names.push(name.value.to_lowercase()),
+                ast::Expr::CompoundIdentifier(path) => names.extend(path.first().map(|name| name.value.to_lowercase())),
+                _ => {}
+            }
+            std::ops::ControlFlow::<()>::Continue(())
+        });
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
     /// What to prune a scan by.
     pub fn predicate(&self) -> &Predicate {
         &self.predicate
@@ -93,6 +109,11 @@ impl RowFilter {
 
     /// The rows that meet the condition.
     pub fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        Ok(filter_record_batch(rows, &self.test(rows)?)?)
+    }
+
+    /// The condition's value for each row.
+    pub fn test(&self, rows: &RecordBatch) -> Result<BooleanArray> {
         let mut losses = Losses::default();
         let column = |field: &Field| -> Result<ArrayRef> {
             match rows
@@ -118,6 +139,6 @@ impl RowFilter {
             .evaluate(&input)
             .and_then(|passes| passes.into_array(rows.num_rows()))
             .map_err(from_datafusion)?;
-        Ok(filter_record_batch(rows, cast(&passes, &DataType::Boolean)?.as_boolean())?)
+        Ok(cast(&passes, &DataType::Boolean)?.as_boolean().clone())
     }
 }

@@ -1,6 +1,6 @@
 use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
-use hive_acid::{Commit, Compaction, Field, Result, TableName};
+use hive_acid::{Changes, Commit, Compaction, Field, Result, TableName};
 
 /// What a statement gave.
 #[non_exhaustive]
@@ -37,6 +37,7 @@ pub enum ChangeKind {
     Delete,
     Merge,
     Truncate,
+    Upsert,
 }
 
 /// A change of rows.
@@ -63,8 +64,10 @@ pub struct Changed {
 
 impl Changed {
     /// A load or another change that has committed outside a session.
-    pub fn committed(table: TableName, kind: ChangeKind, inserted: u64, commit: &Commit) -> Self {
-        let (write_id, deleted) = (commit.write_ids.get(&table).copied(), (kind != ChangeKind::Overwrite).then_some(0));
-        Self { table, kind, inserted, updated: 0, deleted, txn: commit.txn, write_id, is_committed: true }
+    pub fn committed(table: TableName, kind: ChangeKind, changes: Changes, commit: &Commit) -> Self {
+        let Changes { inserted, updated, deleted, .. } = changes;
+        let (write_id, deleted) =
+            (commit.write_ids.get(&table).copied(), (kind != ChangeKind::Overwrite).then_some(deleted));
+        Self { table, kind, inserted, updated, deleted, txn: commit.txn, write_id, is_committed: true }
     }
 }

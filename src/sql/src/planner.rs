@@ -19,6 +19,7 @@ use hive_acid::load::{InputFile, InputOptions};
 use hive_acid::{Predicate, ROW_ID_COLUMN, Result, TableName, Transaction, TransactionBuilder, Warehouse};
 
 use crate::error::{from_datafusion, invalid};
+use crate::feeds::{self, name_feeds};
 use crate::files::{self, name_files};
 use crate::provider::AcidTableProvider;
 use crate::pushdown::predicate;
@@ -30,7 +31,8 @@ pub struct Planner {
     /// The query feeds a write.
     strict: bool,
     context: SessionContext,
-    tables: BTreeMap<TableName, Arc<AcidTableProvider>>,
+    /// By what plans call them. A table and each call for its changes have their own.
+    tables: BTreeMap<String, (TableName, Arc<AcidTableProvider>)>,
 }
 
 /// A plan that is ready to run.
@@ -67,6 +69,7 @@ impl Planner {
     }
 
     pub async fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
+        let calls = name_feeds(&mut query, &self.database)?;
         let (paths, names_row_ids) = (name_files(&mut query), rewrite(&mut query)?);
         let (statement, mut sources) = (Statement::Statement(Box::new(ast::Statement::Query(query))), Vec::new());
         for reference in self.context.state().resolve_table_references(&statement).map_err(from_datafusion)? {
@@ -81,11 +84,20 @@ impl Planner {
                 ));
                 continue;
             }
+            let call = reference.table().parse().ok().and_then(|position: usize| calls.get(position));
+            if let Some(call) = call.filter(|_| reference.schema() == Some(feeds::DATABASE)) {
+                let fields = self.warehouse.table(&call.table).await?.definition().fields();
+                let provider = Arc::new(AcidTableProvider::of_changes(call.clone(), fields, self.strict));
+                let label = format!("changes {} of {}", self.tables.len() + 1, call.table);
+                self.tables.insert(label.clone(), (call.table.clone(), Arc::clone(&provider)));
+                sources.push((reference, label, provider));
+                continue;
+            }
             if reference.catalog().is_some() {
                 return Err(invalid(format_args!("{reference} is not a table's name")));
             }
             let name = TableName::new(reference.schema().unwrap_or(&self.database), reference.table())?;
-            if !self.tables.contains_key(&name) {
+            if !self.tables.contains_key(&name.to_string()) {
                 let table = self.warehouse.table(&name).await?;
                 let has_row_ids = table.acid_format().has_row_ids();
                 let provider =
@@ -95,7 +107,7 @@ impl Planner {
                     name.to_string(),
                     Arc::clone(&provider),
                 ));
-                self.tables.insert(name, provider);
+                self.tables.insert(name.to_string(), (name, provider));
             }
         }
         let shows_row_ids = names_row_ids && sources.iter().any(|(.., provider)| provider.has_row_ids());
@@ -133,7 +145,7 @@ impl Planner {
         let (plan, mut reads) = (self.context.state().optimize(plan).map_err(from_datafusion)?, Vec::new());
         let note = |node: &LogicalPlan| {
             if let LogicalPlan::TableScan(scan) = node {
-                let table = self.tables.iter().find(|(name, _)| name.to_string() == scan.table_name.table());
+                let table = self.tables.get(scan.table_name.table());
                 reads.extend(table.map(|(name, provider)| (name.clone(), predicate(&scan.filters, provider.fields()))));
             }
             Ok(TreeNodeRecursion::Continue)
@@ -149,7 +161,7 @@ impl Planner {
         transaction: Option<&Transaction>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         for (name, provider) in
-            self.tables.iter().filter(|(name, _)| planned.reads.iter().any(|(read, _)| read == *name))
+            self.tables.values().filter(|(name, _)| planned.reads.iter().any(|(read, _)| read == name))
         {
             transaction.map(|transaction| provider.bind(transaction.snapshot(name)?)).transpose()?;
         }

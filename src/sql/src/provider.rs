@@ -1,4 +1,4 @@
-//! A snapshot, or a local file, as a DataFusion table.
+//! A snapshot, its changes, a local file or a batch, as a DataFusion table.
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,12 +13,13 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use hive_acid::internal::{Losses, batch, present, row_id_field};
 use hive_acid::load::{Destination, InputFile};
-use hive_acid::{Error, ErrorKind, Field, Form, ROW_ID_COLUMN, Scan, Snapshot};
+use hive_acid::{Error, ErrorKind, Feed, FeedStep, Field, Form, ROW_ID_COLUMN, Scan, Snapshot};
 
 use crate::error::{external, invalid};
+use crate::feeds::FeedCall;
 use crate::pushdown::predicate;
 use crate::semantics::{presented_field, renamed};
 
@@ -37,8 +38,16 @@ pub struct AcidTableProvider {
     /// A value that cannot be presented exactly is an error.
     strict: bool,
     snapshot: OnceLock<Snapshot>,
-    /// It is read in place of a snapshot.
-    file: Option<InputFile>,
+    source: Source,
+}
+
+#[derive(Debug)]
+enum Source {
+    Table,
+    File(InputFile),
+    Changes(FeedCall),
+    /// In the stored form.
+    Memory(RecordBatch),
 }
 
 impl AcidTableProvider {
@@ -59,11 +68,22 @@ impl AcidTableProvider {
             _ => presented_field(field),
         };
         let schema = Arc::new(Schema::new(columns.iter().map(arrow).collect::<Vec<_>>()));
-        Self { fields, columns, schema, strict, snapshot: OnceLock::new(), file: None }
+        Self { fields, columns, schema, strict, snapshot: OnceLock::new(), source: Source::Table }
     }
 
     pub(crate) fn of_file(file: InputFile, fields: Vec<Field>, strict: bool) -> Self {
-        Self { file: Some(file), ..Self::unbound(fields, false, strict) }
+        Self { source: Source::File(file), ..Self::unbound(fields, false, strict) }
+    }
+
+    /// `fields` are the table's.
+    pub(crate) fn of_changes(call: FeedCall, mut fields: Vec<Field>, strict: bool) -> Self {
+        fields.extend(Feed::change_fields());
+        Self { source: Source::Changes(call), ..Self::unbound(fields, true, strict) }
+    }
+
+    /// A value that is used, and cannot be presented exactly, is an error.
+    pub(crate) fn of_rows(rows: RecordBatch, fields: Vec<Field>) -> Self {
+        Self { source: Source::Memory(rows), strict: true, ..Self::unbound(fields, false, false) }
     }
 
     pub(crate) fn has_row_ids(&self) -> bool {
@@ -75,7 +95,9 @@ impl AcidTableProvider {
     }
 
     pub(crate) fn bind(&self, snapshot: Snapshot) -> hive_acid::Result<()> {
-        if snapshot.fields() != self.fields {
+        let fields =
+            if matches!(self.source, Source::Changes(_)) { snapshot.changes().fields() } else { snapshot.fields() };
+        if fields != self.fields {
             return Err(Error::new(ErrorKind::Conflict, "a table was altered while the statement was planned"));
         }
         self.snapshot.get_or_init(|| snapshot);
@@ -106,16 +128,21 @@ impl TableProvider for AcidTableProvider {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let columns: Vec<_> = projection.iter().map(|&column| self.columns[column].clone()).collect();
-        let origin = match (&self.file, self.snapshot.get()) {
-            (Some(file), _) => Origin::File(file.clone(), self.fields.clone()),
-            (None, Some(snapshot)) => {
+        let form = if self.strict { Form::Stored } else { Form::Presented };
+        let origin = match (&self.source, self.snapshot.get()) {
+            (Source::File(file), _) => Origin::File(file.clone(), self.fields.clone()),
+            (Source::Memory(rows), _) => Origin::Memory(rows.clone()),
+            (Source::Changes(call), Some(snapshot)) => {
+                Origin::Changes(Box::new(call.feed(snapshot).row_ids(true).form(form)))
+            }
+            (Source::Table, Some(snapshot)) => {
                 let scan = snapshot
                     .scan()
                     .columns(columns.iter().map(|(field, _)| &field.name))
                     .prune(predicate(filters, &self.fields));
-                Origin::Scan(scan.ordered(true).form(if self.strict { Form::Stored } else { Form::Presented }))
+                Origin::Scan(scan.ordered(true).form(form))
             }
-            (None, None) => return Err(internal_datafusion_err!("a table is read outside its transaction")),
+            (_, None) => return Err(internal_datafusion_err!("a table is read outside its transaction")),
         };
         let schema = Arc::new(self.schema.project(&projection)?);
         let rows = Rows { origin, strict: self.strict, columns, schema: Arc::clone(&schema) };
@@ -135,6 +162,8 @@ struct Rows {
 #[derive(Clone, Debug)]
 enum Origin {
     Scan(Scan),
+    Changes(Box<Feed>),
+    Memory(RecordBatch),
     /// With all its columns.
     File(InputFile, Vec<Field>),
 }
@@ -157,6 +186,8 @@ impl PartitionStream for Rows {
         };
         let batches = match self.origin.clone() {
             Origin::Scan(scan) => scan.stream(),
+            Origin::Changes(feed) => stream::once(feed.plan()).map_ok(FeedStep::stream).try_flatten().boxed(),
+            Origin::Memory(rows) => stream::iter([Ok(rows)]).boxed(),
             Origin::File(file, fields) => {
                 let mut destination = Destination::default();
                 destination.fields = fields;

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use hive_acid::load::{DateOrder, DecimalMark, InputFormat, InputOptions, Rejects};
 use hive_acid::{Result, TableName};
 
-use super::{Output, choice};
+use super::{Output, Writing, choice};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
@@ -14,6 +14,8 @@ pub enum Mode {
     Append,
     /// Replace the table, or the partitions that the rows are in
     Overwrite,
+    /// Replace the rows that have the same key, and add the others
+    Upsert,
 }
 
 #[derive(Args)]
@@ -22,11 +24,8 @@ pub struct Load {
     /// CSV, TSV, JSON Lines, Parquet, ORC or Arrow, gzipped or not. Columns are matched by name [default: standard input]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// Create the table if it is missing, with columns that fit the files
-    #[arg(long)]
-    pub create: bool,
-    #[arg(long, value_enum, default_value_t = Mode::Append)]
-    pub mode: Mode,
+    #[command(flatten)]
+    pub writing: Writing,
     /// Append bad rows to FILE, as JSON Lines, and load the others
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
@@ -66,12 +65,8 @@ struct Reading {
     /// A text that stands for null in CSV, besides an empty field and \N
     #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
     nulls: Vec<String>,
-    /// What comes before the fraction of a number
-    #[arg(long, value_name = "MARK", value_parser = choice([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
-    decimal_mark: Option<DecimalMark>,
-    /// The order of a date such as 01/02/2024
-    #[arg(long, value_name = "ORDER", value_parser = choice([("dmy", DateOrder::DayFirst), ("mdy", DateOrder::MonthFirst)]))]
-    date_order: Option<DateOrder>,
+    #[command(flatten)]
+    spelling: Spelling,
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
@@ -85,13 +80,12 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
 
 impl Load {
     pub fn options(&self) -> Result<InputOptions> {
-        let (given, mut options) = (&self.reading, InputOptions::default());
+        let (given, mut options) = (&self.reading, self.reading.spelling.options());
         (options.format, options.encoding, options.keep_bytes) =
             (given.input_format, given.encoding.clone(), given.keep_bytes);
         (options.delimiter, options.skip_lines, options.no_header) =
             (given.delimiter, given.skip_lines, given.no_header);
-        (options.nulls, options.decimal_mark, options.date_order) =
-            (given.nulls.clone(), given.decimal_mark, given.date_order);
+        options.nulls.clone_from(&given.nulls);
         let resolved = |path: &PathBuf| path.canonicalize().ok();
         if self
             .rejects
@@ -103,5 +97,24 @@ impl Load {
         }
         options.rejects = self.rejects.as_ref().map(Rejects::append_to).transpose()?;
         Ok(options)
+    }
+}
+
+/// What text can leave open.
+#[derive(Args)]
+pub struct Spelling {
+    /// What comes before the fraction of a number
+    #[arg(long, value_name = "MARK", value_parser = choice([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
+    decimal_mark: Option<DecimalMark>,
+    /// The order of a date such as 01/02/2024
+    #[arg(long, value_name = "ORDER", value_parser = choice([("dmy", DateOrder::DayFirst), ("mdy", DateOrder::MonthFirst)]))]
+    date_order: Option<DateOrder>,
+}
+
+impl Spelling {
+    pub fn options(&self) -> InputOptions {
+        let mut options = InputOptions::default();
+        (options.decimal_mark, options.date_order) = (self.decimal_mark, self.date_order);
+        options
     }
 }

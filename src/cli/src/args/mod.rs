@@ -1,17 +1,23 @@
 //! The command line.
 
+mod changes;
 mod load;
 mod maintain;
+mod stream;
+mod target;
 
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub use changes::{Changes, History};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use hive_acid::{Column, Location, TableName, ValidIds};
 pub use load::{Load, Mode};
 pub use maintain::{Check, Clean, Compact, Compactor, Custody, Inspect, Purge, Tables};
+pub use stream::Stream;
+pub use target::Writing;
 
 /// Hive ACID tables, with no JVM.
 #[derive(Parser)]
@@ -77,6 +83,12 @@ pub enum Command {
     Scan(Scan),
     /// Add the rows of files to a table, in one transaction
     Load(Load),
+    /// Write Kafka's records, or JSON Lines, to a table as they come
+    Stream(Box<Stream>),
+    /// Print the rows that were inserted and deleted since a cursor, a write or a time
+    Changes(Changes),
+    /// List the writes that a table has had
+    History(History),
     /// Adopt a table's directory, in place, in the embedded warehouse
     Register(Register),
     /// Merge a table's deltas, or its deltas and its base

@@ -8,7 +8,7 @@ use hive_acid::{Compactor, CompactorOptions, Error, ErrorKind, Pass, Result, Tab
 use crate::args::{self, Custody, Tables};
 use crate::context::Context;
 use crate::log::{self, count};
-use crate::monitor::Monitor;
+use crate::metrics::compactor::Monitor;
 use crate::print::off_thread;
 
 const USUAL_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9465);

@@ -1,12 +1,13 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use arrow::array::RecordBatch;
-use futures::stream::{self, BoxStream};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter;
+use futures::stream::{self, BoxStream, Fuse};
 use futures::{StreamExt, TryStreamExt};
-use hive_acid::load::{InputFile, InputOptions};
-use hive_acid::{Column, Error, ErrorKind, Operation, Result, TableDefinition, Warehouse};
-use hive_acid_sql::{ChangeKind, Changed, Session};
+use hive_acid::load::{Destination, InputFile, InputOptions};
+use hive_acid::{Changes, Error, ErrorKind, KeyScope, Operation, Result, Table, UpsertSettings, Warehouse};
+use hive_acid_sql::{ChangeKind, Changed, RowFilter, Session};
 
 use super::report;
 use crate::args::{Load, Mode, misuse};
@@ -22,24 +23,28 @@ pub async fn run(mut arguments: Load, context: &Context) -> Result<()> {
         }
         arguments.files.push(PathBuf::from("-"));
     }
+    let (mode, settings) = (arguments.writing.mode(false), arguments.writing.upsert());
     let (printer, warehouse, name) =
         (Printer::new(&arguments.output, None), context.warehouse().await?, &arguments.table);
     let options = arguments.options()?;
     let mut files: Vec<InputFile> = arguments.files.iter().map(|path| InputFile::new(path, &options)).collect();
 
-    let is_new = match warehouse.table(name).await {
-        Err(error) if error.kind() == ErrorKind::NotFound && arguments.create => true,
-        found => found.map(|_| false)?,
+    let (table, is_new) = match (warehouse.table(name).await, arguments.writing.new_table()) {
+        (Err(error), Some(new)) if error.kind() == ErrorKind::NotFound => {
+            let fields = if new.columns.is_empty() { InputFile::infer_columns(&mut files).await? } else { Vec::new() };
+            let definition = new.definition(warehouse, name, &fields, (mode == Mode::Upsert).then_some(&settings))?;
+            (warehouse.create_table(definition).await?, true)
+        }
+        (found, _) => (found?, false),
     };
-    let mut created = None;
-    if is_new {
-        let fields = InputFile::infer_columns(&mut files).await?;
-        let columns = fields.iter().map(|field| Column::new(&field.name, field.ty.clone())).collect();
-        warehouse.create_table(TableDefinition::new(name.clone(), columns)).await?;
-        created =
-            Some(fields.iter().map(|field| format!("{} {}", field.name, field.ty)).collect::<Vec<_>>().join(", "));
-    }
-    let changed = match load(&arguments, files, &options, warehouse).await {
+    let loaded = async {
+        let destination = Session::new(warehouse.clone()).destination(name).await?;
+        match mode {
+            Mode::Upsert => upsert(warehouse, &table, settings, files, destination, &options).await,
+            _ => add(warehouse, &table, mode == Mode::Overwrite, Input::new(files, destination, &options)).await,
+        }
+    };
+    let changed = match loaded.await {
         // Its columns came from a reading of the files that has turned out wrong.
         Err(error) if is_new && error.kind() != ErrorKind::OutcomeUnknown => {
             let left = |other: Error| {
@@ -49,55 +54,144 @@ pub async fn run(mut arguments: Load, context: &Context) -> Result<()> {
         }
         other => other?,
     };
-    if let Some(columns) = created {
-        log::line(format_args!("created table {name} ({columns}) in {warehouse}"));
+    if is_new {
+        let columns: Vec<_> =
+            table.definition().fields().iter().map(|own| format!("{} {}", own.name, own.ty)).collect();
+        log::line(format_args!("created table {name} ({}) in {warehouse}", columns.join(", ")));
     }
     report::change(&printer, warehouse, &changed).await
 }
 
-async fn load(
-    arguments: &Load,
-    files: Vec<InputFile>,
-    options: &InputOptions,
-    warehouse: &Warehouse,
-) -> Result<Changed> {
-    let name = &arguments.table;
-    let destination = Session::new(warehouse.clone()).destination(name).await?;
-    let progress = Progress::of_bytes(files.iter().map(InputFile::length).sum(), &options.progress);
-    let batches: BoxStream<Result<RecordBatch>> =
-        stream::iter(files).flat_map(move |file| file.read(destination.clone())).boxed();
+/// The rows of all the files.
+struct Input<'a> {
+    batches: Fuse<BoxStream<'static, Result<RecordBatch>>>,
+    options: &'a InputOptions,
+    progress: Progress,
+    rows: usize,
+}
 
+impl<'a> Input<'a> {
+    fn new(files: Vec<InputFile>, destination: Destination, options: &'a InputOptions) -> Self {
+        let progress = Progress::of_bytes(files.iter().map(InputFile::length).sum(), &options.progress);
+        let batches = stream::iter(files).flat_map(move |file| file.read(destination.clone())).boxed().fuse();
+        Self { batches, options, progress, rows: 0 }
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let next = self.batches.try_next().await?;
+        self.rows += next.as_ref().map_or(0, RecordBatch::num_rows);
+        self.progress.say(count(self.rows, "row"));
+        Ok(next)
+    }
+
+    /// Call it before committing.
+    fn finish(&self) -> Result<()> {
+        match self.options.rejects.as_ref().map_or(Ok(0), |rejects| rejects.finish())? {
+            0 => {}
+            all if self.rows == 0 => {
+                let message = format!("nothing was loaded: all {} were rejected", count(all, "row"));
+                return Err(Error::new(ErrorKind::Invalid, message));
+            }
+            some => tracing::warn!("rejected: {}", count(some, "row")),
+        }
+        Ok(())
+    }
+}
+
+async fn add(warehouse: &Warehouse, table: &Table, overwrites: bool, mut input: Input<'_>) -> Result<Changed> {
     // A pipe that has sent nothing yet holds no transaction, and no lock.
-    let mut batches = batches.fuse();
-    let mut next = batches.try_next().await?;
-    let (operation, kind) = match arguments.mode {
-        Mode::Append => (Operation::Insert, ChangeKind::Insert),
-        Mode::Overwrite => (Operation::Overwrite, ChangeKind::Overwrite),
+    let (name, mut next) = (table.name(), input.next().await?);
+    let (operation, kind) = match overwrites {
+        false => (Operation::Insert, ChangeKind::Insert),
+        true => (Operation::Overwrite, ChangeKind::Overwrite),
     };
     let mut transaction = warehouse.transaction().write(name, operation).begin().await?;
-    let mut statement = match arguments.mode {
-        Mode::Append => transaction.statement(name).await?,
-        Mode::Overwrite => transaction.overwrite(name).await?,
-    };
-    let mut loaded = 0;
+    let mut statement =
+        if overwrites { transaction.overwrite(name).await? } else { transaction.statement(name).await? };
     while let Some(rows) = next {
         statement.insert(&rows).await?;
-        loaded += rows.num_rows();
-        progress.say(count(loaded, "row"));
-        next = batches.try_next().await?;
+        next = input.next().await?;
     }
-    let rejected = options.rejects.as_ref().map_or(Ok(0), |rejects| rejects.finish())?;
-    if loaded == 0 && rejected > 0 {
-        return Err(Error::new(
-            ErrorKind::Invalid,
-            format_args!("nothing was loaded: all {} were rejected", count(rejected, "row")),
-        ));
-    }
+    input.finish()?;
     let changes = statement.finish().await?;
-    let commit = transaction.commit().await?;
-    drop(progress);
-    if rejected > 0 {
-        tracing::warn!("rejected: {}", count(rejected, "row"));
+    Ok(Changed::committed(name.clone(), kind, changes, &transaction.commit().await?))
+}
+
+/// Has `destination` take the fields that only the condition needs.
+async fn delete_condition(text: &str, files: &mut [InputFile], destination: &mut Destination) -> Result<RowFilter> {
+    let mut others = RowFilter::names_in(text)?;
+    others.retain(|name| !destination.fields.iter().any(|field| field.name == *name));
+    if !others.is_empty() {
+        let fields = InputFile::infer_columns(files).await?;
+        destination.fields.extend(fields.into_iter().filter(|field| others.contains(&field.name)));
     }
-    Ok(Changed::committed(name.clone(), kind, changes.inserted, &commit))
+    // A record that deletes needs no values but those of its key.
+    destination.not_null.clear();
+    RowFilter::new(text, &destination.fields).await
+}
+
+/// It would look for the key in the null partition, and delete nothing.
+fn check_partitions_are_named(
+    table: &Table,
+    settings: &UpsertSettings,
+    rows: &RecordBatch,
+    deletes: &BooleanArray,
+) -> Result<()> {
+    for column in table.definition().partition_columns.iter().filter(|_| settings.scope != Some(KeyScope::Table)) {
+        if rows
+            .column_by_name(&column.name)
+            .map(|values| filter(values, deletes))
+            .transpose()?
+            .is_some_and(|own| own.null_count() > 0)
+        {
+            let message =
+                format!("a record that deletes has no {}, which it needs without --key-scope table", column.name);
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+    }
+    Ok(())
+}
+
+async fn upsert(
+    warehouse: &Warehouse,
+    table: &Table,
+    given: UpsertSettings,
+    mut files: Vec<InputFile>,
+    mut destination: Destination,
+    options: &InputOptions,
+) -> Result<Changed> {
+    let settings = given.or(UpsertSettings::of(table.definition())?);
+    let (mut upserter, own_columns) = (table.upserter(&settings).await?, Vec::from_iter(0..destination.fields.len()));
+    let mut condition = None;
+    if let Some(text) = &settings.delete_when {
+        let compiled = delete_condition(text, &mut files, &mut destination).await;
+        condition = Some(compiled.map_err(|error| error.context("the delete condition"))?);
+    }
+    destination.not_null.extend(settings.key.iter().cloned());
+    destination.required.extend(settings.key.iter().chain(&settings.order_by).cloned());
+
+    let (mut input, mut open, mut changes) = (Input::new(files, destination, options), None, Changes::default());
+    let transaction = loop {
+        let next = input.next().await?;
+        if let Some(rows) = &next {
+            let deletes = condition.as_ref().map(|condition| condition.test(rows)).transpose()?;
+            deletes.iter().try_for_each(|deletes| check_partitions_are_named(table, &settings, rows, deletes))?;
+            upserter.add(&rows.project(&own_columns)?, deletes.as_ref()).await?;
+            if !upserter.is_full() {
+                continue;
+            }
+        } else {
+            input.finish()?;
+        }
+        let mut transaction = match open.take() {
+            Some(transaction) => transaction,
+            None => upserter.declare(warehouse.transaction())?.begin().await?,
+        };
+        changes += upserter.write(&mut transaction).await?;
+        match next {
+            Some(_) => open = Some(transaction),
+            None => break transaction,
+        }
+    };
+    Ok(Changed::committed(table.name().clone(), ChangeKind::Upsert, changes, &upserter.commit(transaction).await?))
 }

@@ -1,3 +1,4 @@
+mod changes;
 mod compactor;
 mod doctor;
 mod inspect;
@@ -7,6 +8,7 @@ mod prompt;
 mod report;
 mod scan;
 mod sql;
+mod stream;
 
 use hive_acid::Result;
 
@@ -30,6 +32,9 @@ pub async fn run(command: Command, context: &Context) -> Result<Status> {
         Command::Sql(arguments) => sql::run(arguments, context).await,
         Command::Scan(arguments) => scan::run(arguments, context).await,
         Command::Load(arguments) => load::run(arguments, context).await,
+        Command::Stream(arguments) => stream::run(*arguments, context).await,
+        Command::Changes(arguments) => changes::changes(arguments, context).await,
+        Command::History(arguments) => changes::history(arguments, context).await,
         Command::Register(arguments) => maintain::register(arguments, context).await,
         Command::Compact(arguments) => maintain::compact(arguments, context).await,
         Command::Clean(arguments) => maintain::clean(arguments, context).await,

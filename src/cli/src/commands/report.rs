@@ -41,9 +41,10 @@ pub async fn change(printer: &Printer, warehouse: &Warehouse, changed: &Changed)
         ),
         ChangeKind::Update => ("update", ["update", "updated"], Some(all), format!("{} of", count(all, "row"))),
         ChangeKind::Delete => ("delete", ["delete", "deleted"], Some(all), format!("{} from", count(all, "row"))),
-        ChangeKind::Merge => {
+        ChangeKind::Merge | ChangeKind::Upsert => {
             let parts = format!("{inserted} new, {updated} updated, {} deleted", deleted.unwrap_or(0));
-            ("merge", ["merge", "merged"], Some(all), format!("{} ({parts}) into", count(all, "row")))
+            let verbs = if *kind == ChangeKind::Merge { ["merge", "merged"] } else { ["upsert", "upserted"] };
+            (verbs[0], verbs, Some(all), format!("{} ({parts}) into", count(all, "row")))
         }
         _ => ("insert", ["insert", "inserted"], Some(all), format!("{} into", count(all, "row"))),
     };

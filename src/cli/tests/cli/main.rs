@@ -1,7 +1,8 @@
 //! The binary, on the embedded warehouse and on directories.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 mod cases;
+mod changes;
 mod check;
 mod compactor;
 mod errors;
@@ -13,4 +14,6 @@ mod prompt;
 mod register;
 mod sandbox;
 mod sql;
+mod stream;
 mod tour;
+mod upsert;

@@ -78,7 +78,7 @@ impl Change {
             ChangeKind::Insert => Operation::Insert,
             ChangeKind::Overwrite | ChangeKind::Truncate => Operation::Overwrite,
             // A MERGE that only inserts has still decided by what is there.
-            ChangeKind::Update | ChangeKind::Delete | ChangeKind::Merge => Operation::Update,
+            ChangeKind::Update | ChangeKind::Delete | ChangeKind::Merge | ChangeKind::Upsert => Operation::Update,
         }
     }
 

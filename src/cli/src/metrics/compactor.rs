@@ -1,18 +1,14 @@
-//! `/health` and `/metrics` of the compactor.
+//! The metrics of the compactor.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
-use hive_acid::{Error, ErrorKind, Pass, Result};
-use prometheus_client::encoding::text::encode;
+use hive_acid::{Pass, Result};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use tiny_http::{Header, Request, Response, Server};
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Counters = Family<[(&'static str, String); 1], Counter>;
 
@@ -67,29 +63,8 @@ impl Monitor {
         self.last_pass_took.set(took.as_secs_f64());
     }
 
-    /// Answers on a thread of its own, and gives the address that it got.
     pub fn serve(&self, address: SocketAddr) -> Result<SocketAddr> {
-        let taken = |error| {
-            Error::new(ErrorKind::Failed, format_args!("cannot listen on {address}: {error}: give another --listen"))
-        };
-        let (server, own, registry) = (Server::http(address).map_err(taken)?, self.clone(), self.registry());
-        let bound = server.server_addr().to_ip().unwrap_or(address);
-        let answer = move || server.incoming_requests().for_each(|request| own.answer(request, &registry));
-        std::thread::Builder::new().name("monitor".into()).spawn(answer)?;
-        Ok(bound)
-    }
-
-    fn answer(&self, request: Request, registry: &Registry) {
-        let (mut metrics, fault) = (String::new(), self.fault.lock().unwrap_or_else(PoisonError::into_inner).clone());
-        let (status, kind, body) = match (request.url().split('?').next(), fault) {
-            (Some("/metrics"), _) if encode(&mut metrics, registry).is_ok() => (200, OPEN_METRICS, metrics),
-            (Some("/health"), None) => (200, "text/plain", "ok\n".to_owned()),
-            (Some("/health"), Some(fault)) => (503, "text/plain", fault + "\n"),
-            _ => (404, "text/plain", "there are /health and /metrics\n".to_owned()),
-        };
-        let response = Response::from_string(body).with_status_code(status);
-        // A client that has left is no concern of the service.
-        let _ =
-            request.respond(Header::from_bytes("Content-Type", kind).into_iter().fold(response, Response::with_header));
+        let fault = Arc::clone(&self.fault);
+        super::serve(address, self.registry(), move || fault.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 }

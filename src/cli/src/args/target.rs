@@ -1,0 +1,66 @@
+//! The flags that say what `load` and `stream` do to their table.
+
+use clap::Args;
+use hive_acid::{KeyScope, UpsertSettings};
+use hive_acid_stream::NewTable;
+
+use super::{Columns, Mode, choice, misuse};
+
+#[derive(Args)]
+pub struct Writing {
+    /// Create the table if it is missing, with columns that fit the rows
+    #[arg(long)]
+    create: bool,
+    /// The columns of the new table, such as 'id int, name string'
+    #[arg(long, value_name = "COLUMNS", requires = "create")]
+    schema: Option<Columns>,
+    /// Its partition columns, such as 'day date'
+    #[arg(long, value_name = "COLUMNS", requires = "create")]
+    partitioned_by: Option<Columns>,
+    /// [default: append, or upsert with one of its flags]
+    #[arg(long, value_enum)]
+    mode: Option<Mode>,
+    /// The columns that identify a row [default: hive-acid.upsert.key]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    key: Vec<String>,
+    /// A record loses to a record or a row with a higher value in this column [default: the later wins]
+    #[arg(long, value_name = "COL")]
+    order_by: Option<String>,
+    /// A record that meets this HiveQL condition deletes its key. It may name fields that the table lacks
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    delete_when: Option<String>,
+    /// Where a key has one row. In the table, a record with another partition value moves it [default: partition]
+    #[arg(long, value_name = "SCOPE", value_parser = choice([("partition", KeyScope::Partition), ("table", KeyScope::Table)]))]
+    key_scope: Option<KeyScope>,
+    /// After each commit, fold the partitions that it changed into new bases
+    #[arg(long)]
+    copy_on_write: bool,
+}
+
+impl Writing {
+    /// With no mode given, it is an upsert if that `is_implied`.
+    pub fn mode(&self, is_implied: bool) -> Mode {
+        match (self.mode, is_implied || self.upsert() != UpsertSettings::default()) {
+            (None, true) => Mode::Upsert,
+            (Some(Mode::Append | Mode::Overwrite), true) => misuse(
+                "--key, --order-by, --delete-when, --key-scope, --copy-on-write and --debezium are for --mode upsert",
+            ),
+            (given, _) => given.unwrap_or(Mode::Append),
+        }
+    }
+
+    pub fn upsert(&self) -> UpsertSettings {
+        let (mut settings, plain) = (UpsertSettings::default(), |name: &String| name.trim().to_lowercase());
+        (settings.key, settings.order_by) = (self.key.iter().map(plain).collect(), self.order_by.as_ref().map(plain));
+        (settings.delete_when, settings.scope) = (self.delete_when.clone(), self.key_scope);
+        settings.copy_on_write = self.copy_on_write;
+        settings
+    }
+
+    pub fn new_table(&self) -> Option<NewTable> {
+        let (mut table, columns) = (NewTable::default(), |given: &Option<Columns>| given.clone().map(|own| own.0));
+        table.columns = columns(&self.schema).unwrap_or_default();
+        table.partition_columns = columns(&self.partitioned_by).unwrap_or_default();
+        self.create.then_some(table)
+    }
+}

@@ -1,0 +1,96 @@
+use std::io::IsTerminal;
+
+use hive_acid::{Result, TableName, Warehouse};
+use hive_acid_stream::{Ingest, Kafka, Source, StreamCommit, reset_offsets, show_offsets};
+
+use super::report::{fractions, numbers, texts};
+use crate::args::{Stream, misuse};
+use crate::context::Context;
+use crate::log::{self, count};
+use crate::metrics::graphite::Graphite;
+use crate::metrics::stream::StreamMonitor;
+use crate::print::{Printer, off_thread};
+
+pub async fn run(arguments: Stream, context: &Context) -> Result<()> {
+    let ((kafka, options), printer) = (arguments.settings()?, Printer::new(&arguments.output, None));
+    let (Stream { table, topic, commits, .. }, warehouse) = (&arguments, context.warehouse().await?);
+    let source = match kafka {
+        Some(kafka) if topic.show_offsets || topic.reset_offsets.is_some() => {
+            if let Some(to) = &topic.reset_offsets {
+                reset_offsets(warehouse, table, &kafka, to).await?;
+                log::line(format_args!(
+                    "reset the offsets of stream {} into {table} in {warehouse}",
+                    topic.stream_name()
+                ));
+            }
+            return print_offsets(&printer, warehouse, table, &kafka).await;
+        }
+        Some(kafka) => Source::Kafka(kafka),
+        None if std::io::stdin().is_terminal() => misuse("give --kafka and --topic, or JSON Lines on standard input"),
+        None => Source::Lines(Box::new(std::io::stdin())),
+    };
+
+    let (monitor, name) = (StreamMonitor::default(), topic.stream_name());
+    if let Some(address) = commits.listen {
+        log::line(format_args!("listening on {}", monitor.serve(address, table, &name)?));
+    }
+    let graphite =
+        commits.graphite.clone().map(|address| Graphite::start(address, &commits.graphite_prefix, table, &name));
+    let (mut graphite, mut ingest) = (graphite.transpose()?, Ingest::start(warehouse, table, source, options).await?);
+    let stopper = ingest.stopper();
+    context.on_signal(move || stopper.stop());
+    let outcome = loop {
+        match ingest.next().await {
+            Ok(Some(commit)) => {
+                monitor.record(&commit);
+                graphite.iter_mut().for_each(|own| own.record(&commit));
+                tell(&printer, warehouse, table, &commit).await;
+            }
+            end => break end.map(drop),
+        }
+    };
+    off_thread(move || graphite.map(Graphite::finish).map_or(Ok(()), Ok)).await.and(outcome)
+}
+
+async fn tell(printer: &Printer, warehouse: &Warehouse, table: &TableName, commit: &StreamCommit) {
+    let StreamCommit { changes, footprint, records, rejected, write_id, lag, .. } = commit;
+    let mut parts = format!("{} new, {} updated, {} deleted", changes.inserted, changes.updated, changes.deleted);
+    parts.extend((*rejected > 0).then(|| format!(", {rejected} rejected")));
+    let (write, lag_text) =
+        (write_id.map(|id| format!(" (write id {id})")), lag.map(|lag| format!(", with a lag of {lag}")));
+    let end = write.unwrap_or_default() + &lag_text.unwrap_or_default();
+    log::line(format_args!("committed {} ({parts}) to {table} in {warehouse}{end}", count(records, "record")));
+    let number = |value: u64| numbers([Some(value as i64)]);
+    let result = [
+        ("table", texts([table])),
+        ("time", texts([humantime::format_rfc3339_millis(commit.time)])),
+        ("seconds", fractions([Some(commit.duration.as_secs_f64())])),
+        ("write_id", numbers([*write_id])),
+        ("records", number(*records)),
+        ("rejected", number(*rejected)),
+        ("inserted", number(changes.inserted)),
+        ("updated", number(changes.updated)),
+        ("deleted", number(changes.deleted)),
+        ("partitions", number(footprint.partitions)),
+        ("files", number(footprint.files)),
+        ("bytes", number(footprint.bytes)),
+        ("lag", numbers([lag.map(|lag| lag as i64)])),
+    ];
+    if let Err(error) = printer.report(result).await {
+        tracing::warn!("the counts were not printed: {error}");
+    }
+}
+
+async fn print_offsets(printer: &Printer, warehouse: &Warehouse, table: &TableName, kafka: &Kafka) -> Result<()> {
+    let all = show_offsets(warehouse, table, kafka).await?;
+    printer
+        .columns([
+            ("topic", texts(all.iter().map(|_| &kafka.topic))),
+            ("partition", numbers(all.iter().map(|own| Some(own.partition.into())))),
+            ("next", numbers(all.iter().map(|own| own.next))),
+            ("earliest", numbers(all.iter().map(|own| Some(own.earliest)))),
+            ("end", numbers(all.iter().map(|own| Some(own.end)))),
+            ("lag", numbers(all.iter().map(|own| own.next.map(|next| own.end - next)))),
+        ])
+        .await
+}

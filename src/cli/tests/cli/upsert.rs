@@ -1,0 +1,83 @@
+//! `load --mode upsert`.
+
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, json_lines};
+
+#[test]
+fn a_new_table_keeps_its_settings_for_later_loads() {
+    let sandbox = Sandbox::new();
+    sandbox.write("first.csv", "ID,At,Name,Day\n1,5,a,2024-03-01\n2,5,b,2024-03-01\n1,4,late,2024-03-01\n");
+    sandbox.write("second.csv", "id,at,name,day,op\n1,6,moved,2024-03-02,U\n2,6,,,D\n3,1,c,2024-03-02,I\n");
+    let flags = ["--key", "ID", "--order-by", "at", "--key-scope", "table", "--partitioned-by", "day date"];
+    sandbox.ok(&[&["load", "t", "first.csv", "--create"], &flags[..]].concat());
+    let done = sandbox.ok(&["load", "t", "second.csv", "--delete-when", "op = 'D'", "--format", "jsonl"]);
+    let counts = ["operation", "inserted", "updated", "deleted"].map(|key| json_lines(&done)[0][key].clone());
+    assert_eq!(counts, [json!("upsert"), json!(1), json!(1), json!(1)]);
+    assert_eq!(sandbox.sql("SELECT * FROM t ORDER BY id"), "1,6,moved,2024-03-02\n3,1,c,2024-03-02");
+}
+
+#[test]
+fn more_records_than_fit_in_memory_are_still_one_transaction() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int, at int) PARTITIONED BY (p int); INSERT INTO t VALUES (7, 99, 1)");
+    let records: String =
+        [2, 3, 1].iter().flat_map(|at| (0..9000).map(move |id| format!("{id},{at},{}\n", id % 2))).collect();
+    sandbox.write("records.csv", format!("id,at,p\n{records}"));
+    sandbox.ok(&["load", "t", "records.csv", "--key", "id", "--order-by", "at", "--write-memory", "1M"]);
+    assert_eq!(sandbox.sql("SELECT at, count(*) FROM t GROUP BY at ORDER BY at"), "3,8999\n99,1");
+    assert_eq!(json_lines(&sandbox.ok(&["history", "t", "--format", "jsonl"])).len(), 2);
+}
+
+#[test]
+fn bad_settings_and_records_change_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int, name string NOT NULL); CREATE TABLE plain (id int) STORED AS PARQUET");
+    sandbox.write("a.csv", "id,name\n1,a\n,b\n");
+    sandbox.write("keyless.csv", "name\na\n");
+    for (arguments, words) in [
+        (&["t", "a.csv", "--mode", "upsert"][..], "an upsert needs a key"),
+        (&["t", "a.csv", "--key", "id"], "line 3, column id"),
+        (&["t", "keyless.csv", "--key", "id"], "it lacks column id"),
+        (&["t", "a.csv", "--key", "nope"], "there is no column nope"),
+        (&["t", "a.csv", "--key", "id", "--delete-when", "nope"], "the delete condition"),
+        (&["plain", "a.csv", "--key", "id"], "insert-only"),
+        (&["new", "a.csv", "--create", "--key", "nope"], "there is no column nope"),
+    ] {
+        let error = sandbox.error(&[&["load"], arguments].concat());
+        assert!(error.contains(words), "{error}");
+    }
+    assert_eq!(sandbox.run(&["load", "t", "a.csv", "--mode", "append", "--key", "id"]).status, 2);
+    assert_eq!((sandbox.scan(&["t"]).len(), sandbox.sql("SHOW TABLES").as_str()), (0, "plain\nt"));
+}
+
+#[test]
+fn a_key_of_any_type_finds_its_row() {
+    let sandbox = Sandbox::new();
+    let keys = [
+        ("char(5)", "ab"),
+        ("varchar(5)", "ab"),
+        ("decimal(9,2)", "1.5"),
+        ("date", "1500-03-01"),
+        ("boolean", "true"),
+        ("timestamp", "2024-03-01 12:00:00.123456789"),
+        ("tinyint", "-3"),
+        ("binary", "AP8="),
+    ];
+    for (ty, key) in keys {
+        sandbox.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {ty}, at {ty}, n int)"));
+        for (n, command) in [(1, "load"), (2, "load"), (3, "stream")] {
+            let record = json!({"id": key, "at": key, "n": n}).to_string();
+            sandbox.pipe(&mut sandbox.command(&[command, "t", "--key", "id", "--order-by", "at"]), record.as_bytes());
+            assert_eq!(sandbox.sql("SELECT n FROM t"), n.to_string(), "{ty}");
+        }
+    }
+}
+
+#[test]
+fn a_delete_that_names_no_partition_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int) PARTITIONED BY (p int); INSERT INTO t VALUES (1, 1)");
+    sandbox.write("a.csv", "id,p,op\n1,,D\n");
+    assert!(sandbox.error(&["load", "t", "a.csv", "--key", "id", "--delete-when", "op = 'D'"]).contains("has no p"));
+}

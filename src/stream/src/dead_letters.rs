@@ -1,0 +1,52 @@
+//! A file that gets a line of JSON for each bad record.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hive_acid::{Error, Result};
+use serde_json::json;
+
+use crate::source::{Place, Record};
+
+pub struct DeadLetters {
+    path: PathBuf,
+    file: File,
+}
+
+impl DeadLetters {
+    pub fn append_to(path: &Path) -> Result<Self> {
+        let file = File::options().append(true).create(true).open(path);
+        Ok(Self { path: path.to_owned(), file: file.map_err(|error| Error::from(error).at(path.display()))? })
+    }
+
+    /// They are durable afterwards.
+    pub fn write(&mut self, rejected: &[(Record, String)]) -> Result<()> {
+        if rejected.is_empty() {
+            return Ok(());
+        }
+        let lines: String = rejected.iter().map(|(record, fault)| line(record, fault) + "\n").collect();
+        let sync = |file: &File| if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) };
+        let written = self.file.write_all(lines.as_bytes()).and_then(|()| sync(&self.file));
+        written.map_err(|error| Error::from(error).at(self.path.display()))
+    }
+}
+
+fn line(record: &Record, fault: &str) -> String {
+    let mut line = match &record.place {
+        Place::Line(number) => json!({"line": number}),
+        Place::Kafka { topic, partition, offset } => {
+            json!({"topic": **topic, "partition": partition, "offset": offset})
+        }
+    };
+    line["error"] = fault.into();
+    for (name, bytes) in [("key", &record.key), ("record", &record.value)] {
+        match bytes.as_deref().map(|bytes| (str::from_utf8(bytes), bytes)) {
+            Some((Ok(text), _)) if !text.contains('\0') => line[name] = text.trim_end_matches(['\r', '\n']).into(),
+            Some((_, bytes)) => line[format!("{name}_base64")] = BASE64_STANDARD.encode(bytes).into(),
+            None => {}
+        }
+    }
+    line.to_string()
+}

@@ -1,0 +1,115 @@
+//! From a record, in any format, to JSON objects in Hive's spelling. Those are read as the lines of a file are.
+
+mod avro;
+mod connect;
+mod debezium;
+mod kind;
+mod registry;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use hive_acid::{Field, Result};
+use kind::{Kind, write_key, write_text};
+
+use crate::options::RecordFormat;
+use crate::source::Record;
+
+/// It is true in an object that deletes its key.
+pub const DELETED: &str = "_hive_acid_deleted";
+
+type Json<'a> = Cow<'a, [u8]>;
+/// With its schema, if it has one.
+type Described<'a> = (Json<'a>, Option<Arc<Kind>>);
+
+pub struct Decoder {
+    registry: Option<registry::Schemas>,
+    unwrapper: connect::Unwrapper,
+    is_debezium: bool,
+    /// Empty if rows are only appended.
+    key: Vec<String>,
+    /// The key, and the partition columns unless it is the whole table's.
+    identity: Vec<String>,
+    /// The schemas that have come since the last call of [`Self::declared`].
+    met: Vec<Arc<Kind>>,
+}
+
+impl Decoder {
+    pub fn new(format: &RecordFormat, is_debezium: bool, key: Vec<String>, identity: Vec<String>) -> Result<Self> {
+        let registry = match format {
+            RecordFormat::Json => None,
+            RecordFormat::Avro(registry) => Some(registry::Schemas::new(registry)?),
+        };
+        Ok(Self { registry, unwrapper: connect::Unwrapper::default(), is_debezium, key, identity, met: Vec::new() })
+    }
+
+    /// The columns that the schemas of the latest records have.
+    pub fn declared(&mut self) -> Vec<Field> {
+        let fields = |kind: Arc<Kind>| {
+            if self.is_debezium { kind.member("after").map(Kind::fields) } else { Some(kind.fields()) }
+        };
+        self.met.drain(..).filter_map(fields).flatten().collect()
+    }
+
+    /// The inner error is the record's fault.
+    pub fn decode<'a>(&mut self, record: &'a Record, mut emit: impl FnMut(Json<'a>)) -> Result<Result<(), String>> {
+        let value = match record.value.as_deref().map(|value| self.json(value)).transpose()?.transpose() {
+            Ok(value) => value.filter(|(json, _)| json.trim_ascii() != b"null"),
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let Some((json, kind)) = value else { return Ok(self.tombstone(record)?.map(emit)) };
+        self.met.extend(kind.filter(|kind| !self.met.iter().any(|known| Arc::ptr_eq(known, kind))));
+        if !self.is_debezium {
+            emit(json);
+            return Ok(Ok(()));
+        }
+        Ok(debezium::rows(&json, &self.identity).and_then(|[old, new]| {
+            let old = old.map(deleting).transpose()?;
+            old.into_iter().chain(new.map(|new| Cow::Owned(new.to_vec()))).for_each(emit);
+            Ok(())
+        }))
+    }
+
+    fn json<'a>(&mut self, bytes: &'a [u8]) -> Result<Result<Described<'a>, String>> {
+        let decoded = match (&mut self.registry, bytes) {
+            (None, _) => self.unwrapper.unwrapped(bytes),
+            (Some(registry), [0, a, b, c, d, datum @ ..]) => {
+                let schema = registry.get(u32::from_be_bytes([*a, *b, *c, *d]))?;
+                schema.and_then(|schema| Ok(Some((schema.to_json(datum)?, Arc::clone(&schema.kind)))))
+            }
+            (Some(_), _) => Err("it does not start with a zero byte and the id of a schema".to_owned()),
+        };
+        Ok(decoded.map(|own| own.map_or((bytes.into(), None), |(json, kind)| (json.into_bytes().into(), Some(kind)))))
+    }
+
+    /// Its Kafka key has the columns of ours, or is the value of the only one.
+    fn tombstone(&mut self, record: &Record) -> Result<Result<Json<'static>, String>> {
+        let Some(key) = record.key.as_deref().filter(|_| !self.key.is_empty()) else {
+            return Ok(Err(
+                "it has no value, and only an upsert of a record with a key takes that for a delete".to_owned()
+            ));
+        };
+        let is_plain = self.registry.is_some() && key.first() != Some(&0);
+        let json = if is_plain { Ok(key.into()) } else { self.json(key)?.map(|(json, _)| json) };
+        Ok(json.and_then(|json: Json| match (str::from_utf8(&json).map(str::trim), self.key.as_slice()) {
+            (Ok(text), _) if text.starts_with('{') => deleting(text.as_bytes()),
+            (Ok(text), [only]) if !text.contains(char::is_control) => {
+                let mut object = "{".to_owned();
+                write_key(only, &mut object);
+                write_text(&serde_json::from_str::<String>(text).unwrap_or_else(|_| text.to_owned()), &mut object);
+                deleting((object + "}").as_bytes())
+            }
+            _ => {
+                Err("it has no value, and its key is neither an object nor the text of the only key column".to_owned())
+            }
+        }))
+    }
+}
+
+fn deleting(object: &[u8]) -> Result<Json<'static>, String> {
+    let rest = object.trim_ascii().strip_prefix(b"{").ok_or("the row to delete is no object")?;
+    let comma = if rest.trim_ascii() == b"}" { "" } else { "," };
+    Ok([format!("{{\"{DELETED}\":true{comma}").as_bytes(), rest].concat().into())
+}

@@ -1,0 +1,139 @@
+//! Avro schemas, from a registry by their ids.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hive_acid::{Error, Result};
+use reqwest::{Certificate, Client, StatusCode, Url};
+use tokio::runtime::Handle;
+
+use super::avro::AvroSchema;
+use crate::options::Registry;
+use crate::{failed, invalid};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const ATTEMPTS: u32 = 4;
+const MOST_REFERENCES: usize = 200;
+/// Tells a schema that is missing from a route that is.
+const NO_SUCH_SCHEMA: i64 = 40403;
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    schema: String,
+    schema_type: Option<String>,
+    #[serde(default)]
+    references: Vec<Reference>,
+}
+
+#[derive(Clone, PartialEq, serde::Deserialize)]
+struct Reference {
+    subject: String,
+    version: i64,
+}
+
+pub struct Schemas {
+    client: Client,
+    url: Url,
+    login: Option<(String, String)>,
+    runtime: Handle,
+    known: HashMap<u32, Result<AvroSchema, String>>,
+}
+
+impl Schemas {
+    pub fn new(registry: &Registry) -> Result<Self> {
+        let url = Url::parse(&registry.url).ok().filter(|url| url.scheme().starts_with("http"));
+        let url = url.ok_or_else(|| invalid("a schema registry is http://HOST:PORT or https://HOST:PORT"))?;
+        let mut client = Client::builder().timeout(PATIENCE);
+        if let Some(path) = &registry.authorities {
+            let read = std::fs::read(path)
+                .map_err(Error::from)
+                .and_then(|pem| Certificate::from_pem_bundle(&pem).map_err(invalid));
+            client = read
+                .map_err(|error| error.at(path.display()))?
+                .into_iter()
+                .fold(client, |own, one| own.add_root_certificate(one));
+        }
+        let (client, login) = (client.build().map_err(failed)?, registry.login.clone());
+        Ok(Self { client, url, login, runtime: Handle::current(), known: HashMap::new() })
+    }
+
+    /// The inner error is the record's fault, and the outer the registry's. It blocks.
+    pub fn get(&mut self, id: u32) -> Result<Result<&AvroSchema, String>> {
+        if !self.known.contains_key(&id) {
+            let schema = self.load(id)?;
+            self.known.insert(id, schema);
+        }
+        Ok(self.known[&id].as_ref().map_err(Clone::clone))
+    }
+
+    fn load(&self, id: u32) -> Result<Result<AvroSchema, String>> {
+        let Some(entry) = self.fetch(&["schemas", "ids", &id.to_string()])? else {
+            return Ok(Err(format!("the registry has no schema {id}")));
+        };
+        if let Some(other) = entry.schema_type.as_ref().filter(|own| *own != "AVRO") {
+            return Ok(Err(format!("schema {id} is {other}, not Avro")));
+        }
+        let mut referenced = Vec::new();
+        self.add_references(&entry, &mut Vec::new(), &mut referenced)?;
+        Ok(AvroSchema::new(&entry.schema, &referenced))
+    }
+
+    /// Each comes after those that it names.
+    fn add_references(&self, entry: &Entry, seen: &mut Vec<Reference>, texts: &mut Vec<String>) -> Result<()> {
+        for reference @ Reference { subject, version } in &entry.references {
+            if seen.contains(reference) {
+                continue;
+            }
+            seen.push(reference.clone());
+            let found = self
+                .fetch(&["subjects", subject, "versions", &version.to_string()])?
+                .filter(|_| seen.len() <= MOST_REFERENCES);
+            let found =
+                found.ok_or_else(|| failed(format_args!("version {version} of the schema {subject} cannot be had")))?;
+            self.add_references(&found, seen, texts)?;
+            texts.push(found.schema);
+        }
+        Ok(())
+    }
+
+    fn fetch(&self, path: &[&str]) -> Result<Option<Entry>> {
+        let mut url = self.url.clone();
+        url.path_segments_mut().iter_mut().for_each(|segments| _ = segments.pop_if_empty().extend(path));
+        // The URL itself may hold a password.
+        let fault = |what: &dyn std::fmt::Display| {
+            failed(format_args!("the schema registry at {} {what}", url.origin().ascii_serialization()))
+        };
+        let ask = || async {
+            let request = self
+                .login
+                .iter()
+                .fold(self.client.get(url.clone()), |own, (user, password)| own.basic_auth(user, Some(password)));
+            let response = request.send().await?;
+            Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+        };
+        let mut answer = self.runtime.block_on(ask());
+        for attempt in 1..ATTEMPTS {
+            if answer.as_ref().is_ok_and(|(status, _)| !status.is_server_error()) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(250) * 2_u32.pow(attempt));
+            answer = self.runtime.block_on(ask());
+        }
+        let (status, body) = answer.map_err(|error| {
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |own| own.source());
+            fault(&format_args!(
+                "cannot be reached: {}",
+                causes.skip(1).last().map(ToString::to_string).unwrap_or_default()
+            ))
+        })?;
+        let code = serde_json::from_slice::<serde_json::Value>(&body).ok().and_then(|json| json["error_code"].as_i64());
+        match status {
+            StatusCode::OK => {
+                serde_json::from_slice(&body).map(Some).map_err(|error| fault(&format_args!("gave no schema: {error}")))
+            }
+            StatusCode::NOT_FOUND if code == Some(NO_SUCH_SCHEMA) => Ok(None),
+            other => Err(fault(&format_args!("answered {other} to {}", url.path()))),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! From the rows that records hold to those that are written: the transform, the deletes and the checks.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{nullif, or, take};
+use hive_acid::internal::{arrow_schema, batch, conform, partitions_of_rows};
+use hive_acid::load::Destination;
+use hive_acid::{Conversion, Field, Form, Result, Type, UpsertSettings};
+use hive_acid_sql::{RowFilter, Transform};
+
+use crate::decode::DELETED;
+use crate::invalid;
+
+/// On HDFS, and on local file systems.
+const LONGEST_NAME: usize = 255;
+
+/// Rows with the table's columns, and which of them delete their key.
+pub struct Rows {
+    pub rows: RecordBatch,
+    pub deletes: BooleanArray,
+}
+
+pub struct Finisher {
+    pub table: Destination,
+    pub partition_columns: Vec<String>,
+    pub transform: Option<Transform>,
+    pub upsert: Option<UpsertSettings>,
+    /// What a record that deletes must have, if it lacks other columns.
+    pub identity: Vec<String>,
+}
+
+/// A delete condition, with the columns that it was compiled for.
+pub struct Condition(RowFilter, Vec<Field>);
+
+impl Condition {
+    /// A name that no record has had yet is null. It is tried as a string, and then as a boolean.
+    pub async fn new(condition: &str, fields: &[Field]) -> Result<Self> {
+        let mut unseen = RowFilter::names_in(condition)?;
+        unseen.retain(|name| !fields.iter().any(|field| field.name == *name));
+        let with = async |ty: Type| {
+            let all: Vec<Field> =
+                fields.iter().cloned().chain(unseen.iter().map(|name| Field::new(name, ty.clone()))).collect();
+            RowFilter::new(condition, &all).await.map(|filter| Self(filter, all))
+        };
+        match with(Type::String).await {
+            Err(error) => with(Type::Boolean).await.map_err(|_| error.context("the delete condition")),
+            compiled => compiled,
+        }
+    }
+
+    fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanArray> {
+        let nulls = self.1[columns.len()..].iter().map(|field| new_null_array(&field.ty.to_arrow(Form::Stored), rows));
+        let all = batch(&arrow_schema(&self.1, Form::Stored), columns.iter().cloned().chain(nulls).collect(), rows)?;
+        self.0.test(&all).map(|met| definite(&met))
+    }
+}
+
+fn definite(values: &BooleanArray) -> BooleanArray {
+    BooleanArray::new(
+        values.nulls().map_or_else(|| values.values().clone(), |nulls| nulls.inner() & values.values()),
+        None,
+    )
+}
+
+impl Finisher {
+    /// The columns of the transform's result, in the stored form.
+    pub async fn transformed(&self, fields: &[Field], rows: RecordBatch) -> Result<(Vec<Field>, Vec<ArrayRef>)> {
+        let Some(transform) = &self.transform else { return Ok((fields.to_vec(), rows.columns().to_vec())) };
+        let (mut fields, rows) = transform.apply(fields, rows).await?;
+        let stored =
+            fields.iter().zip(rows.columns()).map(|(field, values)| conform(values, &field.ty, Conversion::Exact));
+        let columns = stored.collect::<Result<_, _>>().map_err(|bad| bad.error)?;
+        // A `*` has given it a second time.
+        fields
+            .iter_mut()
+            .filter(|field| field.name.starts_with(DELETED))
+            .for_each(|field| DELETED.clone_into(&mut field.name));
+        Ok((fields, columns))
+    }
+
+    pub async fn finish(&self, fields: &[Field], rows: RecordBatch, condition: Option<&Condition>) -> Result<Rows> {
+        let count = rows.num_rows();
+        let (fields, columns) = self.transformed(fields, rows).await?;
+        let count = columns.first().map_or(count, |column| column.len());
+        let given =
+            |name: &str| fields.iter().position(|field| field.name == name).map(|at| (&fields[at].ty, &columns[at]));
+        let none = || BooleanArray::from(vec![false; count]);
+        let tombstones = given(DELETED).and_then(|(_, values)| values.as_boolean_opt()).map_or_else(none, definite);
+        let deletes = or(&tombstones, &condition.map_or_else(|| Ok(none()), |own| own.test(&columns, count))?)?;
+
+        let column = |field: &Field| {
+            let values = match (given(&field.name), self.table.defaults.get(&field.name)) {
+                (Some((ty, values)), _) => hive_acid::internal::convert(values, ty, &field.ty, Conversion::Rounding)
+                    .map_err(|bad| bad.error)?,
+                (None, Some(default)) => take(default, &UInt32Array::from(vec![0; count]), None)?,
+                (None, None) => new_null_array(&field.ty.to_arrow(Form::Stored), count),
+            };
+            self.check(field, &values, &deletes)?;
+            // The log's own order decides for these, and what they have there may be a filler.
+            let is_order = self
+                .upsert
+                .as_ref()
+                .is_some_and(|own| own.order_by.as_ref() == Some(&field.name) && !self.identity.contains(&field.name));
+            Ok(if is_order { nullif(&values, &tombstones)? } else { values })
+        };
+        let named = |field: &Field| {
+            column(field).map_err(|error: hive_acid::Error| error.context(format_args!("column {}", field.name)))
+        };
+        let columns: Vec<ArrayRef> = self.table.fields.iter().map(named).collect::<Result<_>>()?;
+        for (field, values) in
+            self.table.fields.iter().zip(&columns).filter(|own| self.partition_columns.contains(&own.0.name))
+        {
+            let (names, _) = partitions_of_rows(std::slice::from_ref(field), std::slice::from_ref(values), count)?;
+            if names.iter().any(|name| name.len() > LONGEST_NAME) {
+                return Err(invalid(format_args!("column {}: its value is too long to name a directory", field.name)));
+            }
+        }
+        Ok(Rows { rows: batch(&arrow_schema(&self.table.fields, Form::Stored), columns, count)?, deletes })
+    }
+
+    fn check(&self, field: &Field, values: &ArrayRef, deletes: &BooleanArray) -> Result<()> {
+        let is_null_where = |rows: &dyn Fn(usize) -> bool| {
+            values.null_count() > 0 && (0..values.len()).any(|row| values.is_null(row) && rows(row))
+        };
+        let fault = match () {
+            () if self.upsert.as_ref().is_some_and(|own| own.key.contains(&field.name)) && is_null_where(&|_| true) => {
+                "it is part of the key"
+            }
+            () if self.identity.contains(&field.name) && is_null_where(&|row| deletes.value(row)) => {
+                "a delete needs it unless the key is the whole table's"
+            }
+            () if self.table.not_null.contains(&field.name) && is_null_where(&|row| !deletes.value(row)) => {
+                "it is NOT NULL"
+            }
+            () => return Ok(()),
+        };
+        Err(invalid(format_args!("{fault}, but it has no value")))
+    }
+}

@@ -1,0 +1,55 @@
+//! Kafka, or JSON Lines, into a Hive ACID table.
+//!
+//! An [`Ingest`] gathers records into batches, and commits each in one transaction. Kafka's offsets are written to a
+//! second table in that transaction, so each record counts exactly once, wherever the process is killed.
+//!
+//! ```
+//! use hive_acid::{Settings, Warehouse};
+//! use hive_acid_stream::{Ingest, Source, StreamOptions};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> hive_acid::Result<()> {
+//! # let directory = tempfile::tempdir()?;
+//! let warehouse = Warehouse::embedded(&directory, Settings::default()).await?;
+//! let mut options = StreamOptions::default();
+//! options.create = Some(Default::default());
+//! // Or Source::Kafka(Kafka::new("broker:9092", "orders")).
+//! let source = Source::Lines(Box::new(&b"{\"id\": 1}\n{\"id\": 2}\n"[..]));
+//!
+//! let mut ingest = Ingest::start(&warehouse, &"orders".parse()?, source, options).await?;
+//! while let Some(commit) = ingest.next().await? {
+//!     assert_eq!(commit.changes.inserted, 2);
+//! }
+//! # warehouse.flush().await
+//! # }
+//! ```
+
+mod checkpoint;
+mod dead_letters;
+mod decode;
+mod finish;
+mod gather;
+mod ingest;
+mod offsets;
+mod options;
+mod shape;
+mod sink;
+mod source;
+mod upkeep;
+
+use std::fmt::Display;
+
+use hive_acid::{Error, ErrorKind};
+pub use ingest::{Ingest, Stopper};
+pub use offsets::{PartitionOffsets, reset_offsets, show_offsets};
+pub use options::{NewTable, RecordFormat, Registry, StreamOptions, UnknownFields};
+pub use sink::StreamCommit;
+pub use source::{Kafka, Source, StartAt};
+
+fn invalid(message: impl Display) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+fn failed(message: impl Display) -> Error {
+    Error::new(ErrorKind::Failed, message)
+}

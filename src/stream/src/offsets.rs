@@ -1,0 +1,42 @@
+//! Looking at a stream's offsets, and moving them.
+
+use hive_acid::internal::off_thread;
+use hive_acid::{Result, TableName, Warehouse};
+
+use crate::checkpoint::Checkpoint;
+use crate::source::{Kafka, StartAt, Topic};
+
+/// Where a stream is in one partition of its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionOffsets {
+    /// The partition's number.
+    pub partition: i32,
+    /// What the stream reads next. There is none before it has started on the partition.
+    pub next: Option<i64>,
+    /// The oldest offset that Kafka has.
+    pub earliest: i64,
+    /// The offset after Kafka's last.
+    pub end: i64,
+}
+
+/// The offsets of the stream from `kafka` into `table`. It changes nothing.
+pub async fn show_offsets(warehouse: &Warehouse, table: &TableName, kafka: &Kafka) -> Result<Vec<PartitionOffsets>> {
+    warehouse.table(table).await?;
+    let (position, kafka) = (Checkpoint::new(warehouse, table, kafka)?.look().await?, kafka.clone());
+    let ranges = off_thread(move || Topic::connect(&kafka)?.ranges()).await?;
+    let each = ranges.into_iter().map(|(partition, range)| {
+        let next = position.as_ref().and_then(|own| own.offsets.get(&partition).copied());
+        PartitionOffsets { partition, next, earliest: *range.start(), end: *range.end() }
+    });
+    Ok(each.collect())
+}
+
+/// Moves them, and fences off an instance that is running. Records are then skipped, or read a second time.
+pub async fn reset_offsets(warehouse: &Warehouse, table: &TableName, kafka: &Kafka, to: &StartAt) -> Result<()> {
+    warehouse.table(table).await?;
+    let checkpoint = Checkpoint::new(warehouse, table, kafka)?;
+    let (kafka, to) = (kafka.clone(), to.clone());
+    let offsets = off_thread(move || Topic::connect(&kafka)?.resolve(&to)).await?;
+    checkpoint.take_over().await?.claim(&offsets, true).await.map(drop)
+}

@@ -1,0 +1,147 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hive_acid::load::InputOptions;
+use hive_acid::{Bucketing, Column, Field, Result, TableDefinition, TableName, Type, UpsertSettings, Warehouse};
+
+use crate::invalid;
+
+/// How records become rows, and when they are committed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StreamOptions {
+    /// How a record is encoded.
+    pub format: RecordFormat,
+    /// Each record is a Debezium envelope. It needs `upsert`, whose key is then the whole table's unless that says otherwise.
+    pub debezium: bool,
+    /// With none, rows are appended. What it does not set is taken from the table.
+    pub upsert: Option<UpsertSettings>,
+    /// A HiveQL query over the table `source`, whose result is written in place of the records.
+    pub transform: Option<String>,
+    /// The columns of `source`. With none, the records tell.
+    pub source_columns: Option<Vec<Column>>,
+    /// Makes the table if it is missing.
+    pub create: Option<NewTable>,
+    /// What becomes of a field that the table lacks.
+    pub unknown_fields: UnknownFields,
+    /// Bad records are appended to this file. With none, the first stops the stream.
+    pub dead_letters: Option<PathBuf>,
+    /// How text is spelled, as for a file.
+    pub spelling: InputOptions,
+    /// A batch is committed this long after its first record came,
+    pub commit_interval: Duration,
+    /// or once its records have this many bytes,
+    pub commit_bytes: usize,
+    /// or are this many.
+    pub max_records: NonZeroUsize,
+    /// The cleaning of an adopted table keeps what was replaced less than this long ago.
+    pub retain: Duration,
+}
+
+impl Default for StreamOptions {
+    fn default() -> Self {
+        Self {
+            format: RecordFormat::Json,
+            debezium: false,
+            upsert: None,
+            transform: None,
+            source_columns: None,
+            create: None,
+            unknown_fields: UnknownFields::Stop,
+            dead_letters: None,
+            spelling: InputOptions::default(),
+            commit_interval: Duration::from_secs(10),
+            commit_bytes: 64 << 20,
+            max_records: NonZeroUsize::MAX,
+            retain: hive_acid::CompactorOptions::default().retain,
+        }
+    }
+}
+
+/// How the keys and the values of records are encoded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RecordFormat {
+    /// A JSON object, perhaps inside Kafka Connect's `schema` and `payload`.
+    Json,
+    /// A zero byte, the id of a schema in this registry, and an Avro record.
+    Avro(Registry),
+}
+
+/// A schema registry with Confluent's routes.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Registry {
+    /// Such as `https://registry:8081`.
+    pub url: String,
+    /// A user and a password.
+    pub login: Option<(String, String)>,
+    /// A PEM file of authorities to trust, besides the system's.
+    pub authorities: Option<PathBuf>,
+}
+
+impl Registry {
+    /// One that asks for no login.
+    pub fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), login: None, authorities: None }
+    }
+}
+
+impl std::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
+/// What becomes of a field that has a value, and no column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UnknownFields {
+    /// It stops the stream.
+    Stop,
+    /// The table gets a column for it.
+    Add,
+    /// It is left out, with one warning.
+    Drop,
+}
+
+/// A table to make.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct NewTable {
+    /// With none, the first batch tells.
+    pub columns: Vec<Column>,
+    /// Its partition columns.
+    pub partition_columns: Vec<Column>,
+}
+
+impl NewTable {
+    /// The table for rows with these fields. It keeps the upsert settings, and gets bloom filters for their key.
+    pub fn definition(
+        &self,
+        warehouse: &Warehouse,
+        name: &TableName,
+        fields: &[Field],
+        upsert: Option<&UpsertSettings>,
+    ) -> Result<TableDefinition> {
+        let is_new =
+            |field: &&Field| !self.columns.iter().chain(&self.partition_columns).any(|own| own.name == field.name);
+        let more = fields.iter().filter(is_new).map(|field| Column::new(&field.name, field.ty.clone()));
+        let mut table = TableDefinition::new(name.clone(), self.columns.iter().cloned().chain(more).collect());
+        table.partition_columns.clone_from(&self.partition_columns);
+        let key = upsert.map_or(&[][..], |settings| &settings.key);
+        if let Some(settings) = upsert {
+            settings.check(&table.fields())?;
+            table.properties.extend(settings.properties());
+            table.properties.insert("orc.bloom.filter.columns".to_owned(), key.join(","));
+        }
+        if warehouse.needs_buckets() {
+            let can_hash = |own: &&Column| own.ty.is_integer() || own.ty == Type::String;
+            let column = table.columns.iter().filter(can_hash).min_by_key(|own| !key.contains(&own.name));
+            let column = column.ok_or_else(|| invalid("Hive 2 needs an integer or a string column to cluster by"))?;
+            table.bucketing = Some(Bucketing { columns: vec![column.name.clone()], count: 1 });
+        }
+        Ok(table)
+    }
+}

@@ -1,0 +1,41 @@
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use hive_acid::{Error, Point, Result};
+
+use crate::invalid;
+
+/// Where in a topic a stream starts.
+///
+/// It parses from `earliest`, `latest`, a time, or `PARTITION:OFFSET,…`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartAt {
+    /// At the oldest records that Kafka has.
+    #[default]
+    Earliest,
+    /// After the records that are there.
+    Latest,
+    /// At the first records that are no older than this.
+    Time(SystemTime),
+    /// At these offsets, and in other partitions at the earliest.
+    Offsets(BTreeMap<i32, i64>),
+}
+
+impl std::str::FromStr for StartAt {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let pair = |pair: &str| {
+            let (partition, offset) = pair.split_once(':')?;
+            Some((partition.trim().parse().ok()?, offset.trim().parse().ok().filter(|&offset| offset >= 0)?))
+        };
+        match (text, text.split(',').map(pair).collect(), text.parse()) {
+            ("earliest", ..) => Ok(Self::Earliest),
+            ("latest", ..) => Ok(Self::Latest),
+            (_, Some(offsets), _) => Ok(Self::Offsets(offsets)),
+            (.., Ok(Point::Time(time))) => Ok(Self::Time(time)),
+            _ => Err(invalid("give earliest, latest, a time, or PARTITION:OFFSET,…")),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Compacts and cleans a stream's tables beside it, if they are adopted.
+
+use std::time::Duration;
+
+use hive_acid::{Compactor, CompactorOptions, Result, TableName, Warehouse};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+const PAUSE: Duration = Duration::from_secs(10);
+
+/// Dropping it stops it, and loses nothing.
+pub struct Upkeep {
+    task: JoinSet<()>,
+    stop: oneshot::Sender<()>,
+}
+
+impl Upkeep {
+    pub fn start(
+        warehouse: &Warehouse,
+        table: &TableName,
+        retain: Duration,
+        offsets: Option<&TableName>,
+    ) -> Result<Self> {
+        let (mut own, mut of_offsets) = (CompactorOptions::default(), CompactorOptions::default());
+        (own.tables, own.retain) = (vec![table.clone()], retain);
+        (of_offsets.tables, of_offsets.retain, of_offsets.major_interval) =
+            (offsets.into_iter().cloned().collect(), Duration::ZERO, Duration::ZERO);
+        let mut task = JoinSet::new();
+        let all = [own, of_offsets].into_iter().filter(|options| !options.tables.is_empty());
+        let mut compactors =
+            all.map(|options| Compactor::new(warehouse.clone(), options)).collect::<Result<Vec<_>>>()?;
+        let (stop, mut stopped) = oneshot::channel();
+        task.spawn(async move {
+            let mut is_last = false;
+            while !is_last {
+                is_last = tokio::time::timeout(PAUSE, &mut stopped).await.is_ok();
+                for compactor in &mut compactors {
+                    pass(compactor).await;
+                }
+            }
+        });
+        Ok(Self { task, stop })
+    }
+
+    /// Makes a last pass.
+    pub async fn finish(mut self) {
+        drop(self.stop);
+        self.task.join_next().await;
+    }
+}
+
+async fn pass(compactor: &mut Compactor) {
+    match compactor.pass().await {
+        Ok(pass) => {
+            pass.failures.iter().for_each(|(table, error)| tracing::warn!("{table} was not compacted: {error}"))
+        }
+        Err(error) => tracing::warn!("the stream's tables were not compacted: {error}"),
+    }
+}
