@@ -1,5 +1,6 @@
-IMAGES := 2.3 3.1 4.1 kdc s3
+IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
 SEEDS ?= 100..140
+LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
 AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
@@ -16,16 +17,17 @@ lint: ## Check formatting and types, and run Clippy and Ruff with warnings denie
 	ruff format --check && ruff check
 	mypy
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --workspace --all-targets --features $(LIBHDFS) -- -D warnings
 
-images: ## Build the images of Hive 2.3, 3.1 and 4.1 from Apache's jars, of a KDC and of an S3 server
+images: ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
 	@for image in $(IMAGES); do docker/build-image $$image || exit; done
 
 binary:
 	cargo test --workspace --no-run
 
-soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), and the service on 4,000 tables
+soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), 2,000 histories, and the service on 4,000 tables
 	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) seed-
+	HIVE_ACID_HISTORIES=2000 cargo test --workspace --test library replaying
 	HIVE_ACID_TABLES=4000 cargo test --workspace --test library an_idle_pass
 
 bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
@@ -36,7 +38,7 @@ release-check: JARS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid/judge/4.
 release-check: JDK := $(or $(JAVA_HOME),$(shell dirname "$$(dirname "$$(readlink -f "$$(command -v javac)")")"))
 release-check: images ## Run the cluster scenarios through libhdfs, which links the JVM (needs a JDK 17)
 	export JAVA_HOME=$(JDK) LD_LIBRARY_PATH=$(JDK)/lib/server HADOOP_CLASSPATH='$(JARS)/*' && \
-	  cargo test --workspace --all-features --no-run && cargo test --workspace --all-features --test hive libhdfs::
+	  cargo test --workspace --features $(LIBHDFS) --no-run && cargo test --workspace --features $(LIBHDFS) --test hive libhdfs::
 
 fixtures: images binary ## Have Hive write the tables in fixtures/ again, and update their snapshots
 	HIVE_ACID_REGENERATE=1 $(AGAINST_HIVE) ::fixtures::

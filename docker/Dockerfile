@@ -1,4 +1,4 @@
-# One generation of Hive behind the judge. The build context is what `assemble` made.
+# One generation of Hive behind the judge, or Kafka. The build context is what `assemble` made.
 # The base image needs `java` on its PATH and the usual shell tools, which Hadoop calls.
 ARG BASE_IMAGE
 FROM ${BASE_IMAGE}

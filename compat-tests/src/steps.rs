@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::compare::{Rows, assert_same, sorted, vectorized};
 use crate::files::{copy, repository};
 use crate::hive::{Generation, Hive, Session};
+use crate::replica::Replica;
 use crate::workspace::Workspace;
 
 pub struct Player<'a, 'b, H> {
@@ -22,6 +23,7 @@ pub struct Player<'a, 'b, H> {
     /// Earlier snapshots, by label: the table, its write ids, and Hive's answer then.
     marks: HashMap<String, (String, String, Rows)>,
     streamer: Option<Session>,
+    replicas: HashMap<String, Replica>,
 }
 
 fn first_word(text: &str) -> (&str, &str) {
@@ -41,6 +43,7 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             answers: HashMap::new(),
             marks: HashMap::new(),
             streamer: None,
+            replicas: HashMap::new(),
         }
     }
 
@@ -116,6 +119,14 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
                 assert_same(&self.answers[subject], &before, "Hive's answer has changed");
             }
             "holds" => self.holds(subject, &serde_json::from_str::<Vec<Value>>(detail).unwrap()),
+            "follows" => {
+                let copy = self.replicas.entry(subject.to_owned()).or_default().follow(workspace, subject);
+                assert_same(
+                    &copy,
+                    &workspace.hives_rows(subject, None, true, &vectorized(false)),
+                    "we replay the changes",
+                );
+            }
             "twins" => self.twins(rest != "rows"),
             "recreates" => self.recreate(subject),
             "compacts-like-hive" => workspace.compact_like_hive(subject, detail),

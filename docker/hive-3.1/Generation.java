@@ -21,6 +21,7 @@ import org.apache.hadoop.hive.ql.txn.compactor.Cleaner;
 import org.apache.hadoop.hive.ql.txn.compactor.Worker;
 import org.apache.hive.streaming.HiveStreamingConnection;
 import org.apache.hive.streaming.StrictDelimitedInputWriter;
+import org.apache.hive.streaming.StrictJsonWriter;
 import org.apache.thrift.TProcessor;
 import org.apache.thrift.server.TThreadPoolServer;
 import org.apache.thrift.transport.TFramedTransport;
@@ -107,7 +108,10 @@ final class Generation {
         HiveStreamingConnection.newBuilder()
             .withDatabase(database)
             .withTable(table)
-            .withRecordWriter(StrictDelimitedInputWriter.newBuilder().withFieldDelimiter(',').build())
+            .withRecordWriter(
+                columns.isEmpty()
+                    ? StrictJsonWriter.newBuilder().build()
+                    : StrictDelimitedInputWriter.newBuilder().withFieldDelimiter(',').build())
             .withTransactionBatchSize(Stream.BATCH_SIZE)
             .withHiveConf(conf)
             .connect();

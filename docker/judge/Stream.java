@@ -1,6 +1,9 @@
+import java.io.BufferedReader;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 
-/** Hive's own streaming client, writing records of values separated by commas. */
+/** Hive's own streaming client, writing values separated by commas, or on Hive 3 with no columns given JSON. */
 abstract class Stream {
   /** Transactions in one batch, and so in one delta directory. */
   static final int BATCH_SIZE = 4;
@@ -15,6 +18,15 @@ abstract class Stream {
 
   abstract void close() throws Exception;
 
+  private void writeLines(String file) throws Exception {
+    try (BufferedReader lines = Files.newBufferedReader(Paths.get(file))) {
+      for (String line = lines.readLine(); line != null; line = lines.readLine()) {
+        write(line.getBytes(StandardCharsets.UTF_8));
+      }
+    }
+  }
+
+  /** A record, "@" and a file of records, or one of the words below. */
   final void step(String step) throws Exception {
     switch (step) {
       case "begin":
@@ -30,6 +42,10 @@ abstract class Stream {
         close();
         break;
       default:
+        if (step.startsWith("@")) {
+          writeLines(step.substring(1));
+          break;
+        }
         write(step.getBytes(StandardCharsets.UTF_8));
     }
   }

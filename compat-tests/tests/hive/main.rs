@@ -2,12 +2,15 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
+mod appending;
 mod bank;
 mod cluster;
 mod compacting;
 mod containers;
 mod fixtures;
+mod ingesting;
 mod judge;
+mod kafka;
 mod matrix;
 mod mixed;
 mod operators;
@@ -44,6 +47,8 @@ fn main() -> ExitCode {
     let in_rust = [
         vec![bank::scenario()],
         writing::scenarios(),
+        appending::scenarios(),
+        ingesting::scenarios(),
         compacting::scenarios(),
         operators::scenarios(),
         protocol::scenarios(),
@@ -75,5 +80,6 @@ fn main() -> ExitCode {
     silence_panics();
     let conclusion = libtest_mimic::run(&arguments, trials);
     judge::stop_all();
+    kafka::stop();
     conclusion.exit_code()
 }
