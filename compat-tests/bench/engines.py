@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -38,9 +38,12 @@ class Ours:
     def under(self, *prefix: str) -> "Ours":
         return replace(self, prefix=prefix)
 
-    def run(self, *arguments: str | Path) -> Cost:
+    def command(self, *arguments: str | Path) -> list[str | Path]:
         flags = ["--metastore"] if self.place.startswith("thrift://") else ["--no-auto-compaction", "--warehouse"]
-        return of_program([*self.prefix, self.build / "hive-acid", *flags, self.place, *arguments])
+        return [*self.prefix, self.build / "hive-acid", *flags, self.place, *arguments]
+
+    def run(self, *arguments: str | Path) -> Cost:
+        return of_program(self.command(*arguments))
 
     def sql(self, sql: str) -> Rows:
         with_names = self.run("sql", "--format", "jsonl", sql).output.splitlines()
@@ -81,26 +84,47 @@ def docker(*arguments: str) -> str:
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True).stdout.strip()
 
 
+def free_ports(count: int) -> list[str]:
+    with ExitStack() as all_open:
+        sockets = [all_open.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [str(own.getsockname()[1]) for own in sockets]
+
+
 @contextmanager
-def start_hive(generation: str, directory: Path, build: Path) -> Iterator[Hive]:
+def start_container(tag: str, name: str, directory: Path, *arguments: str) -> Iterator[tuple[int, list[str]]]:
+    """Gives its process, and the words after `NAME ready`."""
     directory.mkdir()
     container = docker(
         *["run", "--detach", "--network", "host", "--user", f"{os.getuid()}:{os.getgid()}"],
         *["--volume", f"{directory}:{directory}", "--volume", "/etc/passwd:/etc/passwd:ro"],
-        *["--env", f"_JAVA_OPTIONS={HIVE_JVM}", f"hive-acid-judge:{generation}", str(directory)],
+        *(["--env", f"_JAVA_OPTIONS={HIVE_JVM}"] if name == "judge" else []),
+        *[f"hive-acid-judge:{tag}", str(directory), *arguments],
     )
     try:
-        while "judge ready" not in (log := docker("logs", container)):
+        while f"{name} ready" not in (log := docker("logs", container)):
             if docker("inspect", "--format", "{{.State.Running}}", container) != "true":
-                raise RuntimeError(f"Hive {generation} did not start: {log}")
+                raise RuntimeError(f"{name} {tag} did not start: {log}")
             time.sleep(0.5)
-        metastore, sessions = log.partition("judge ready")[2].split()[:2]
-        pid = int(docker("inspect", "--format", "{{.State.Pid}}", container))
-        with socket.create_connection(("127.0.0.1", int(sessions))) as session:
-            ours = Ours(build, f"thrift://127.0.0.1:{metastore}")
-            yield Hive(f"Hive {generation}", pid, directory / "warehouse", session.makefile("rw"), ours)
+        yield int(docker("inspect", "--format", "{{.State.Pid}}", container)), log.partition(f"{name} ready")[2].split()
     finally:
         docker("rm", "--force", container)
+
+
+@contextmanager
+def start_hive(generation: str, directory: Path, build: Path) -> Iterator[Hive]:
+    with (
+        start_container(generation, "judge", directory) as (pid, ports),
+        socket.create_connection(("127.0.0.1", int(ports[1]))) as session,
+    ):
+        ours = Ours(build, f"thrift://127.0.0.1:{ports[0]}")
+        yield Hive(f"Hive {generation}", pid, directory / "warehouse", session.makefile("rw"), ours)
+
+
+@contextmanager
+def start_kafka(directory: Path) -> Iterator[str]:
+    ports = free_ports(3)
+    with start_container("kafka", "kafka", directory, *ports):
+        yield f"127.0.0.1:{ports[0]}"
 
 
 @dataclass
@@ -137,8 +161,7 @@ def write_lines(path: Path, lines: Sequence[str]) -> None:
 def start_trino(prefix: Path, directory: Path, metastore: str) -> Iterator[Trino]:
     """`prefix` is the conda environment that has it."""
     home = next(prefix.glob("**/plugin/hive")).parents[1]
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
     node = ["node.environment=bench", "node.bind-ip=127.0.0.1", "node.internal-address=127.0.0.1"]
     server = ["coordinator=true", f"http-server.http.port={port}", f"discovery.uri={url}"]

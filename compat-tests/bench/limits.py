@@ -29,7 +29,8 @@ def memory_by_scale(ours: Ours, directory: Path, report: Report) -> None:
         load = ours.run("load", "t", parquet)
         shutil.rmtree(parquet.parent)
         lineitem.add_deltas(ours, "t")
-        scan, compaction = ours.scan("t"), ours.run("compact", "t", "--major")
+        scan = in_turn({"scan": partial(ours.scan, "t")}, 5, warm_ups=0)["scan"]
+        compaction = ours.run("compact", "t", "--major")
         check_same({"before": rows_in(scan), "after": rows_in(ours.scan("t"))})
         ours.sql("DROP TABLE t")
         return {"scan": scan.peak_mib, "load": load.peak_mib, "compaction": compaction.peak_mib}

@@ -8,11 +8,14 @@ from pathlib import Path
 import limits
 import lineitem
 import speed
+import streams
 from engines import Ours, start_hive, start_trino
 from report import Report
 
 RACES = ["scans", "bytes", "insert", "compactions", "one-row", "cores"]
-PARTS = [*RACES, "v1", "memory", "deletes", "deltas", "partitions", "write-memory"]
+TABLES = [*RACES, "v1", "memory", "deletes", "deltas", "partitions", "write-memory"]
+STREAMS = ["append", "latency", "upserts"]
+ONLY = "a section of the page is rewritten only if all its parts run. The last three are one"
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
 
@@ -30,12 +33,23 @@ def race(parts: list[str], build: Path, trino: Path, directory: Path, report: Re
                 step()
 
 
+def stream(parts: list[str], build: Path, directory: Path, report: Report) -> None:
+    if {"append", "latency"} & set(parts):
+        with start_hive("3.1", directory / "streams", build) as hive:
+            if "append" in parts:
+                streams.append(hive, lineitem.generate(directory, 1), report)
+            if "latency" in parts:
+                streams.latency(hive, directory, report)
+    if "upserts" in parts:
+        streams.upserts_by_scale(Ours(build, str(directory / "embedded")), directory, report)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Cargo's release directory")
     parser.add_argument("--trino", type=Path, required=True, help="a conda environment with trino-server")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="a partial run changes no page")
-    arguments, report = parser.parse_args(), Report()
+    parser.add_argument("--only", nargs="+", choices=TABLES + STREAMS, default=TABLES + STREAMS, help=ONLY)
+    arguments, report, of_streams = parser.parse_args(), Report(), Report()
     parts, build = arguments.only, arguments.build
     with tempfile.TemporaryDirectory(prefix="hive-acid-bench-") as name:
         directory = Path(name)
@@ -56,9 +70,12 @@ def main() -> None:
         for part, step in alone.items():
             if part in parts:
                 step(Ours(build, str(directory / "embedded")), directory, report)
-    print(report.markdown())
-    if parts == PARTS:
-        report.publish(PAGE)
+        stream(parts, build, directory, of_streams)
+    print(*(own.markdown() for own in (report, of_streams) if own.targets), sep="\n")
+    if set(STREAMS) <= set(parts):
+        of_streams.publish(PAGE, "streams")
+    if set(TABLES) <= set(parts):
+        report.publish(PAGE, "tables", PAGE.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ def field(path: str, name: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
-def of_program(arguments: Sequence[str | Path]) -> Cost:
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+def of_program(arguments: Sequence[str | Path], stdin: Path = Path(os.devnull)) -> Cost:
+    with stdin.open() as given, tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        child = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        child = subprocess.Popen(arguments, stdin=given, stdout=output, stderr=errors)
         # Its counters can be read until it is reaped.
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         wall, bytes_read = time.perf_counter() - start, field(f"/proc/{child.pid}/io", "rchar")

@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import Cost
 
 US = "hive-acid"
-BEGIN, END = "<!-- make bench -->\n", "<!-- end -->\n"
+END = "<!-- end -->\n"
 
 
 @dataclass
@@ -51,12 +51,12 @@ class Report:
         ]
         return "".join(f"{line}\n" for line in lines)
 
-    def publish(self, page: Path) -> None:
-        before, _, rest = page.read_text().partition(BEGIN)
-        chart = page.with_suffix(".svg")
-        link = f"![CPU seconds of the best peer over ours]({chart.name})\n\n"
-        page.write_text(before + BEGIN + link + self.markdown() + END + rest.partition(END)[2])
-        self.draw(chart)
+    def publish(self, page: Path, section: str, chart: Path | None = None) -> None:
+        before, begin, rest = page.read_text().partition(f"<!-- make bench: {section} -->\n")
+        link = f"![CPU seconds of the best peer over ours]({chart.name})\n\n" if chart else ""
+        page.write_text(before + begin + link + self.markdown() + END + rest.partition(END)[2])
+        if chart:
+            self.draw(chart)
 
     def draw(self, path: Path) -> None:
         # A child's peak memory starts at its parent's, so this is loaded last.

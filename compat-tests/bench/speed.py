@@ -14,6 +14,8 @@ from measure import Cost, in_turn, of_program
 from report import US, Report
 
 SCAN_RUNS, WRITE_RUNS = 5, 3
+# For ratios that are near their targets.
+CLOSE_RUNS = 9
 SMALL_STRIPES = 2 << 20
 # The input is one file, and is written as one bucket.
 ONE_MAPPER = {"hive.exec.orc.split.strategy": "BI", "mapreduce.input.fileinputformat.split.minsize": str(1 << 40)}
@@ -92,8 +94,11 @@ class Race:
 
         work, compacted = "Scan with 10 deltas", f"{US}, compacted"
         check_same({table: self.ours.sql(digest(table)) for table in ("deltas", "compacted")})
-        costs = self.scan("deltas", trino, {compacted: partial(self.ours.scan, "compacted")})
-        cpu, wall = costs[US].cpu / costs[compacted].cpu, costs[US].wall / costs[compacted].wall
+        costs = self.scan("deltas", trino, {})
+        own = in_turn(
+            {US: partial(self.ours.scan, "deltas"), compacted: partial(self.ours.scan, "compacted")}, CLOSE_RUNS
+        )
+        cpu, wall = own[US].cpu / own[compacted].cpu, own[US].wall / own[compacted].wall
         measured = f"{cpu:.2f}× by CPU, {wall:.2f}× by wall time"
         self.report.compare(work, costs)
         self.report.add(work, "at most 1.25× the compacted table's", measured, met=max(cpu, wall) <= 1.25)
@@ -176,9 +181,11 @@ class Race:
         works: dict[str, Callable[[Ours], Cost]] = {"scan": lambda ours: ours.scan("deltas"), "compaction": compact}
         for name, work in works.items():
             on = {"one": partial(work, self.ours.under(*ONE_CORE)), "two": partial(work, self.ours.under(*TWO_CORES))}
-            costs = in_turn(on, SCAN_RUNS, warm_ups=0)
-            ratio = costs["one"].wall / costs["two"].wall
-            self.report.add(f"Two cores against one: {name} of one bucket", "1.7×", f"{ratio:.2f}×", met=ratio >= 1.7)
+            costs = in_turn(on, CLOSE_RUNS, warm_ups=1)
+            one, two = costs["one"], costs["two"]
+            ratio = one.wall / two.wall
+            measured = f"{ratio:.2f}×, with {two.cpu / two.wall:.2f} cores busy and {two.cpu / one.cpu:.2f}× the CPU"
+            self.report.add(f"Two cores against one: {name} of one bucket", "1.7×", measured, met=ratio >= 1.7)
 
 
 def scan_v1(hive: Hive, parquet: Path, report: Report) -> None:
