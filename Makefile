@@ -1,16 +1,17 @@
 IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
 SEEDS ?= 100..140
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
 AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 
-.PHONY: help test lint images binary soak bench release-check fixtures compatibility thrift
+.PHONY: help test lint images readers binary soak bench release-check fixtures compatibility thrift
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-test: images ## Run every test, those against Hive included (needs Docker, a JDK and Maven)
+test: images readers ## Run every test, those against Hive included (needs Docker, a JDK, Maven and Python)
 	cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
 
 lint: ## Check formatting and types, and run Clippy and Ruff with warnings denied (needs ruff and mypy)
@@ -21,6 +22,10 @@ lint: ## Check formatting and types, and run Clippy and Ruff with warnings denie
 
 images: ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
 	@for image in $(IMAGES); do docker/build-image $$image || exit; done
+
+readers: ## Install pyarrow, deltalake and pyiceberg, which check what a migration writes
+	@test -d $(CACHE)/readers || python3 -m venv $(CACHE)/readers
+	$(CACHE)/readers/bin/pip install --quiet --disable-pip-version-check --requirement compat-tests/readers/requirements.txt
 
 binary:
 	cargo test --workspace --no-run
@@ -34,7 +39,7 @@ bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performan
 	compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
 
 # The Hadoop client's jars are those of the HDFS that the tests run.
-release-check: JARS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid/judge/4.1/lib
+release-check: JARS := $(CACHE)/judge/4.1/lib
 release-check: JDK := $(or $(JAVA_HOME),$(shell dirname "$$(dirname "$$(readlink -f "$$(command -v javac)")")"))
 release-check: images ## Run the cluster scenarios through libhdfs, which links the JVM (needs a JDK 17)
 	export JAVA_HOME=$(JDK) LD_LIBRARY_PATH=$(JDK)/lib/server HADOOP_CLASSPATH='$(JARS)/*' && \

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import export
 import limits
 import lineitem
 import speed
@@ -15,11 +16,12 @@ from report import Report
 RACES = ["scans", "bytes", "insert", "compactions", "one-row", "cores"]
 TABLES = [*RACES, "v1", "memory", "deletes", "deltas", "partitions", "write-memory"]
 STREAMS = ["append", "latency", "upserts"]
-ONLY = "a section of the page is rewritten only if all its parts run. The last three are one"
+PARTS = [*TABLES, *STREAMS, "export"]
+ONLY = "a section of the page is rewritten only if all its parts run. Streams have one, and so has the export"
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
 
-def race(parts: list[str], build: Path, trino: Path, directory: Path, report: Report) -> None:
+def race(parts: list[str], build: Path, trino: Path, directory: Path, report: Report, of_export: Report) -> None:
     with ExitStack() as servers:
         hives = [servers.enter_context(start_hive(own, directory / own, build)) for own in ("3.1", "4.1")]
         both = speed.Race(hives[0], hives[1], report)
@@ -31,6 +33,8 @@ def race(parts: list[str], build: Path, trino: Path, directory: Path, report: Re
         for name, step in zip(RACES[1:], steps, strict=True):
             if name in parts:
                 step()
+        if "export" in parts:
+            export.to_parquet(speed.Race(hives[0], hives[1], of_export))
 
 
 def stream(parts: list[str], build: Path, directory: Path, report: Report) -> None:
@@ -48,13 +52,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Cargo's release directory")
     parser.add_argument("--trino", type=Path, required=True, help="a conda environment with trino-server")
-    parser.add_argument("--only", nargs="+", choices=TABLES + STREAMS, default=TABLES + STREAMS, help=ONLY)
-    arguments, report, of_streams = parser.parse_args(), Report(), Report()
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help=ONLY)
+    arguments, report, of_streams, of_export = parser.parse_args(), Report(), Report(), Report()
     parts, build = arguments.only, arguments.build
     with tempfile.TemporaryDirectory(prefix="hive-acid-bench-") as name:
         directory = Path(name)
-        if set(parts) & set(RACES):
-            race(parts, build, arguments.trino, directory, report)
+        if set(parts) & {*RACES, "export"}:
+            race(parts, build, arguments.trino, directory, report, of_export)
         if "v1" in parts:
             with start_hive("2.3", directory / "2.3", build) as hive:
                 speed.scan_v1(hive, lineitem.generate(directory, 1), report)
@@ -71,9 +75,11 @@ def main() -> None:
             if part in parts:
                 step(Ours(build, str(directory / "embedded")), directory, report)
         stream(parts, build, directory, of_streams)
-    print(*(own.markdown() for own in (report, of_streams) if own.targets), sep="\n")
+    print(*(own.markdown() for own in (report, of_streams, of_export) if own.targets), sep="\n")
     if set(STREAMS) <= set(parts):
         of_streams.publish(PAGE, "streams")
+    if "export" in parts:
+        of_export.publish(PAGE, "export")
     if set(TABLES) <= set(parts):
         report.publish(PAGE, "tables", PAGE.with_suffix(".svg"))
 

@@ -7,16 +7,19 @@ mod bank;
 mod cluster;
 mod compacting;
 mod containers;
+mod exporting;
 mod fixtures;
 mod ingesting;
 mod judge;
 mod kafka;
 mod matrix;
+mod migrating;
 mod mixed;
 mod operators;
 mod probes;
 mod protocol;
 mod random;
+mod readers;
 mod relay;
 mod scenario;
 mod storage;
@@ -45,7 +48,8 @@ fn main() -> ExitCode {
     arguments.test_threads.get_or_insert(Generation::ALL.len());
 
     let in_rust = [
-        vec![bank::scenario()],
+        vec![bank::scenario(), exporting::scenario()],
+        migrating::scenarios(),
         writing::scenarios(),
         appending::scenarios(),
         ingesting::scenarios(),
@@ -76,6 +80,7 @@ fn main() -> ExitCode {
         }));
     }
     trials.extend(fixtures::trials());
+    trials.extend(exporting::trials());
 
     silence_panics();
     let conclusion = libtest_mimic::run(&arguments, trials);

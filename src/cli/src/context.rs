@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hive_acid::{
-    Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot, Storage, TableDirectory,
-    Warehouse,
+    Error, ErrorKind, Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot, Storage,
+    TableDirectory, Warehouse,
 };
 use tokio::sync::OnceCell;
 
@@ -23,13 +23,21 @@ pub struct Context {
     global: Global,
     pub metastore_calls_per_second: Option<NonZeroU32>,
     warehouse: OnceCell<Warehouse>,
+    /// The second warehouse of a command that has two.
+    catalog: OnceCell<Warehouse>,
     /// What the first signal does in place of ending the program.
     graceful_stop: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Context {
     pub fn new(global: Global) -> Self {
-        Self { global, metastore_calls_per_second: None, warehouse: OnceCell::new(), graceful_stop: Mutex::default() }
+        Self {
+            global,
+            metastore_calls_per_second: None,
+            warehouse: OnceCell::new(),
+            catalog: OnceCell::new(),
+            graceful_stop: Mutex::default(),
+        }
     }
 
     /// Has the first signal call `stop`, and leave the command to end by itself.
@@ -95,21 +103,45 @@ impl Context {
         self.warehouse.get_or_try_init(|| self.open()).await
     }
 
+    /// The Metastore or the embedded warehouse that is `named`, or else the usual one.
+    pub async fn catalog(&self, named: Option<&str>) -> Result<&Warehouse> {
+        let Some(named) = named else { return self.warehouse().await };
+        let open = async || match named.contains("://") {
+            true => Warehouse::connect(named, self.settings(true)?).await,
+            false if named.contains('/') => Warehouse::embedded(named, self.settings(false)?).await,
+            false => misuse("--catalog takes thrift://HOST:PORT, or a directory with a / in its name"),
+        };
+        self.catalog.get_or_try_init(open).await
+    }
+
+    fn opened(&self) -> impl Iterator<Item = &Warehouse> {
+        self.warehouse.get().into_iter().chain(self.catalog.get())
+    }
+
+    pub fn storage(&self, location: &Location) -> Result<Storage> {
+        Ok(Storage::new(&self.settings(!location.as_str().starts_with("file:"))?))
+    }
+
+    pub fn directory(&self, location: Location, description: Description) -> Result<TableDirectory> {
+        let mut directory = directory(location, description);
+        directory.storage = self.storage(&directory.location)?;
+        Ok(directory)
+    }
+
     pub fn lock_timeout(&self) -> Duration {
         self.global.lock_timeout
     }
 
     pub async fn finish_compactions(&self) {
-        if let Some(warehouse) = self.warehouse.get() {
+        for warehouse in self.opened() {
             warehouse.finish_compactions().await;
         }
     }
 
     pub async fn flush(&self) -> Result<()> {
-        match self.warehouse.get() {
-            Some(warehouse) => warehouse.flush().await,
-            None => Ok(()),
-        }
+        let outcomes = futures::future::join_all(self.opened().map(Warehouse::flush)).await;
+        let is_unknown = |error: &Error| error.kind() == ErrorKind::OutcomeUnknown;
+        outcomes.into_iter().filter_map(Result::err).max_by_key(is_unknown).map_or(Ok(()), Err)
     }
 
     /// `scope` gets a table's columns, and tells which of its partitions are needed.
@@ -120,11 +152,7 @@ impl Context {
         scope: impl AsyncFnOnce(&[Field]) -> Result<Predicate>,
     ) -> Result<Snapshot> {
         match target {
-            Target::Directory(location) => {
-                let mut directory = directory(location, description);
-                directory.storage = Storage::new(&self.settings(!directory.location.as_str().starts_with("file:"))?);
-                directory.snapshot().await
-            }
+            Target::Directory(location) => self.directory(location, description)?.snapshot().await,
             Target::Table(_)
                 if description.schema.is_some()
                     || description.partitioned_by.is_some()

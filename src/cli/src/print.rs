@@ -46,6 +46,11 @@ impl Printer {
         Self { format, file }
     }
 
+    /// For [`Self::lines`] alone.
+    pub fn text() -> Self {
+        Self { format: Format::Table, file: None }
+    }
+
     fn encoding(&self) -> Option<OutputFormat> {
         match self.format {
             Format::Table => None,
@@ -142,6 +147,13 @@ impl Printer {
         }
         off_thread(move || Ok(sink.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?)).await
     }
+}
+
+/// Indented lines with no borders, and none without rows.
+pub fn aligned<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table.lines().filter(|_| !table.is_empty()).map(|line| format!(" {}", line.trim_end())).collect()
 }
 
 /// A pipe can block for ever, and Ctrl-C must still be heard.

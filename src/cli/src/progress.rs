@@ -27,6 +27,20 @@ impl Progress {
         Self { bar, done: Arc::clone(done) }
     }
 
+    /// Shows how far `work` is. `bytes` gives how many are done, and of how many.
+    pub async fn follow<T>(label: String, bytes: impl Fn() -> (u64, u64), work: impl Future<Output = T>) -> T {
+        let (progress, mut work) = (Self::of_bytes(Some(0), &Arc::default()), Box::pin(work));
+        progress.bar.set_message(label);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(200), &mut work).await {
+                return outcome;
+            }
+            let (done, total) = bytes();
+            progress.bar.set_length(total);
+            progress.bar.set_position(done);
+        }
+    }
+
     pub fn say(&self, message: String) {
         self.bar.set_position(self.done.load(Ordering::Relaxed));
         self.bar.set_message(message);

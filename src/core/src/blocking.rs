@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 /// How many items a producer may be ahead of its consumer.
 pub const READ_AHEAD: usize = 4;
 
+/// How many threads can run at once.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

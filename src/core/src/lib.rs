@@ -62,9 +62,9 @@ mod write;
 
 pub use api::{
     Changes, CleanOptions, Commit, CompactOptions, Compaction, Compactor, CompactorOptions, DirectoryReport,
-    DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, PartitionReport, Pass, Purge,
-    Removal, Scan, Snapshot, Statement, StreamTransaction, StreamWriter, Table, TableDirectory, Transaction,
-    TransactionBuilder, Upserter, Warehouse,
+    DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, Obstacle, ObstacleKind,
+    PartitionReport, Pass, Purge, Removal, Scan, Snapshot, Statement, StreamTransaction, StreamWriter, Table,
+    TableDirectory, Transaction, TransactionBuilder, Upserter, Warehouse,
 };
 pub use auth::Keytab;
 pub use changes::{Cursor, Evidence, Point, WriteRecord};
@@ -95,14 +95,18 @@ pub use upsert::{KeyScope, UpsertSettings};
 pub mod internal {
     pub use hive_acid_orc::{Losses, present};
 
-    pub use crate::blocking::run as off_thread;
-    pub use crate::layout::partition_path::{name as partition_name, parse as parse_partition_name};
+    pub use crate::api::{Part, PlainFiles, PlainWriter, Registry, Turn};
+    pub use crate::blocking::{cores, locked, map as map_off_thread, run as off_thread};
+    pub use crate::changes::{Drift, Mark};
+    pub use crate::layout::names::MIGRATION_DIRECTORY;
+    pub use crate::layout::partition_path::{NULL_PARTITION, name as partition_name, parse as parse_partition_name};
     pub use crate::metastore::hive::channel::{Channel, Connection};
     pub use crate::metastore::hive::sasl::{Kerberos, Mechanism};
     pub use crate::metastore::hive::tls::Tls;
     pub use crate::schema::scalar::at as scalar_at;
     pub use crate::schema::text::{parse_leniently, print_column};
     pub use crate::schema::{arrow_schema, batch, conform, convert, hive_type, row_id_field, store};
-    pub use crate::table::canonical_partition;
+    pub use crate::storage::{Entry, FileReader, WriteFile};
+    pub use crate::table::{canonical_partition, partition_names, partition_values};
     pub use crate::write::{SeenRows, partitions_of_rows};
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod load;
 mod maintain;
+mod migrate;
 mod stream;
 mod target;
 
@@ -16,6 +17,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use hive_acid::{Column, Location, TableName, ValidIds};
 pub use load::{Load, Mode};
 pub use maintain::{Check, Clean, Compact, Compactor, Custody, Inspect, Purge, Tables};
+pub use migrate::{Diff, Migrate, ReportFormat, Upgrade};
 pub use stream::Stream;
 pub use target::Writing;
 
@@ -23,7 +25,7 @@ pub use target::Writing;
 #[derive(Parser)]
 #[command(name = "hive-acid", version)]
 #[command(
-    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict (nothing changed, try again), 4 commit outcome unknown, 5 check found something."
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict (nothing changed, try again), 4 commit outcome unknown, 5 check or diff found something."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -103,6 +105,12 @@ pub enum Command {
     Inspect(Inspect),
     /// Read all of a table, and find what is wrong with its files
     Check(Check),
+    /// Copy a table or a database to Parquet, ORC, Delta, Iceberg or another Hive, step by step, and verify it
+    Migrate(Box<Migrate>),
+    /// Compare two tables of any of those kinds
+    Diff(Diff),
+    /// List what keeps a Hive 2 warehouse from being upgraded, and compact what needs it
+    Upgrade(Upgrade),
     /// Check each step from the configuration to a table's files, and say what to fix
     Doctor(Doctor),
 }
@@ -206,7 +214,7 @@ pub enum PlainFormat {
 }
 
 /// What files cannot say about their table.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Description {
     /// The write ids that committed: HWM[:OPEN,…[:ABORTED,…]], or all. A DIR needs it
     #[arg(long, value_name = "IDS")]
@@ -223,6 +231,12 @@ pub struct Description {
     /// A SerDe property of insert-only text, such as 'field.delim=,'
     #[arg(long, value_name = "K=V", value_parser = variable, requires = "insert_only")]
     pub serde: Vec<(String, String)>,
+}
+
+impl Description {
+    pub fn says_anything(&self) -> bool {
+        self.snapshot.is_some() || self.schema.is_some() || self.partitioned_by.is_some() || self.insert_only.is_some()
+    }
 }
 
 #[derive(Args)]

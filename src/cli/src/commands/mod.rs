@@ -1,14 +1,17 @@
 mod changes;
 mod compactor;
+mod diff;
 mod doctor;
 mod inspect;
 mod load;
 mod maintain;
+mod migrate;
 mod prompt;
 mod report;
 mod scan;
 mod sql;
 mod stream;
+mod upgrade;
 
 use hive_acid::Result;
 
@@ -42,6 +45,9 @@ pub async fn run(command: Command, context: &Context) -> Result<Status> {
         Command::Compactor(arguments) => compactor::run(arguments, context).await,
         Command::Doctor(arguments) => doctor::run(arguments, context).await,
         Command::Inspect(arguments) => inspect::inspect(arguments, context).await,
+        Command::Migrate(arguments) => migrate::run(*arguments, context).await,
+        Command::Upgrade(arguments) => upgrade::run(arguments, context).await,
+        Command::Diff(arguments) => return diff::run(arguments, context).await,
         Command::Check(arguments) => return inspect::check(arguments, context).await,
     };
     done.map(|()| Status::Done)

@@ -9,6 +9,7 @@ mod errors;
 mod fixtures;
 mod load;
 mod maintain;
+mod migrate;
 mod processes;
 mod prompt;
 mod register;

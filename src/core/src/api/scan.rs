@@ -114,6 +114,10 @@ impl Scan {
         Ok(Plan { reading: Arc::new(reading), outputs })
     }
 
+    pub(super) fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     pub(super) fn planner(&self) -> Result<Planner> {
         let Snapshot { storage, view, .. } = &self.snapshot;
         let (plan, view) = (Arc::new(self.resolve()?), view.as_ref().clone());

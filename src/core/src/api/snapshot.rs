@@ -66,6 +66,11 @@ impl Snapshot {
         self.spec.fields()
     }
 
+    /// How many of the last of its [`Self::fields`] are partition columns.
+    pub fn partition_column_count(&self) -> usize {
+        self.spec.partition_columns.len()
+    }
+
     /// Whether its rows have ids. Only those of a full ACID table do.
     pub fn has_row_ids(&self) -> bool {
         self.spec.acid.is_none_or(AcidFormat::has_row_ids)

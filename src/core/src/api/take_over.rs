@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use twox_hash::XxHash64;
 
 use super::Warehouse;
+use crate::blocking::locked;
 use crate::error::{ErrorKind, Result};
 use crate::metastore::{Client, Metastore};
 
@@ -17,7 +18,18 @@ impl Warehouse {
         let Some(connector) = self.client.connector().marked(&mark) else { return Ok(self.clone()) };
         let client = Client::connect(connector).await?;
         client.call(move |metastore| evict(metastore, &mark)).await?;
+        locked(&self.roles).insert(role.to_owned(), client.clone());
         Ok(Self { client, ..self.clone() })
+    }
+
+    /// Waits until what was dropped in a role has been released, and lets its connection go.
+    #[doc(hidden)]
+    pub async fn give_up(&self, role: &str) -> Result<()> {
+        let client = locked(&self.roles).remove(role);
+        match client {
+            Some(client) => client.drain().await,
+            None => Ok(()),
+        }
     }
 }
 

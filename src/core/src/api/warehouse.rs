@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,6 +25,8 @@ pub struct Warehouse {
     pub(super) unanswered: Arc<Mutex<BTreeSet<i64>>>,
     /// The compactions that commits have started.
     pub(super) background: Arc<Mutex<Vec<tokio::task::JoinHandle<()>>>>,
+    /// The connections of the roles that have been taken over.
+    pub(super) roles: Arc<Mutex<BTreeMap<String, Client>>>,
 }
 
 impl Warehouse {
@@ -47,6 +49,7 @@ impl Warehouse {
             settings: Arc::new(settings),
             unanswered: Arc::default(),
             background: Arc::default(),
+            roles: Arc::default(),
         })
     }
 
@@ -176,10 +179,10 @@ impl Warehouse {
     pub async fn flush(&self) -> Result<()> {
         self.finish_compactions().await;
         let silent = |_| Error::new(ErrorKind::Unavailable, format_args!("{self} does not answer"));
-        let drained = tokio::time::timeout(2 * self.settings.connect_timeout, self.client.drain())
-            .await
-            .map_err(silent)
-            .flatten();
+        let clients = Vec::from_iter(blocking::locked(&self.roles).values().chain([&self.client]).cloned());
+        let drained = futures::future::try_join_all(clients.iter().map(Client::drain));
+        let drained = tokio::time::timeout(2 * self.settings.connect_timeout, drained).await;
+        let drained = drained.map_err(silent).flatten().map(drop);
         let unknown = |txn| {
             Error::new(
                 ErrorKind::OutcomeUnknown,

@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 pub const VERSION_FILE: &str = "_orc_acid_version";
 pub const BASE_MARKER_FILE: &str = "_metadata_acid";
 pub const FLUSH_LENGTH_SUFFIX: &str = "_flush_length";
+/// What a migration keeps in its destination. In an ACID table it has no rows.
+pub const MIGRATION_DIRECTORY: &str = "_hive_acid_migration";
 const STAGING_PREFIX: &str = "_hive_acid_txn_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]

@@ -1,5 +1,6 @@
 //! Partition names, such as `day=2024-01-01/city=S%2Fo`.
 
+/// What stands for null in the name of a partition.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The name for pairs of a column and its value. Hive keeps an empty value with the null ones.

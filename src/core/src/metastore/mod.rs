@@ -9,6 +9,7 @@ pub mod conformance;
 pub mod embedded;
 pub mod hive;
 mod locks;
+mod registry;
 
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +22,7 @@ pub use catalog::{
 pub use client::Client;
 pub use compactions::{CompactionKind, CompactionQueue, CompactionRecord, Ending, POOL, state};
 pub use locks::{HeldLock, LockComponent, LockMode, LockStatus, Operation};
+pub use registry::Registry;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::ValidIds;
@@ -167,6 +169,7 @@ pub trait Metastore: Send {
     /// Drops the records of aborted writes of which nothing is left, where that is not for Hive's cleaner alone.
     fn forget_aborted(&mut self, table: &TableName, write_ids: &[i64]) -> Result<()>;
     fn queue(&mut self) -> Result<&mut dyn CompactionQueue>;
+    fn registry(&mut self) -> Result<&mut dyn Registry>;
 }
 
 /// Who we are, as transactions and locks show it.

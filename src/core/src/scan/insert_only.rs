@@ -75,6 +75,13 @@ impl PlainFile {
         (range.start == 0 || !matches!(*self.format, FileFormat::Text(_))).then(|| Self { range, ..self.clone() })
     }
 
+    pub fn bytes(&self) -> u64 {
+        match *self.format {
+            FileFormat::Text(_) => self.orc.length,
+            _ => self.range.end.min(self.orc.length).saturating_sub(self.range.start),
+        }
+    }
+
     pub fn rows(self, storage: &Storage, reading: &Arc<Reading>) -> Result<EventStream> {
         let (location, table) = (self.orc.location.clone(), &reading.spec.columns);
         let opened = match self.format.as_ref() {

@@ -75,6 +75,17 @@ impl Split {
         &self.partition
     }
 
+    /// About how many bytes of files it covers, less the deletes.
+    pub fn bytes(&self) -> u64 {
+        match &self.work {
+            Work::Acid(Source::Stripes { file, range, .. }) => {
+                range.end.min(file.orc.length).saturating_sub(range.start)
+            }
+            Work::Acid(Source::Bucket { files, .. }) => files.iter().map(|file| file.orc.length).sum(),
+            Work::InsertOnly(file) => file.bytes(),
+        }
+    }
+
     /// Starts reading it, on a thread of its own.
     pub fn read(self, storage: &Storage) -> BoxStream<'static, Result<RecordBatch>> {
         self.read_ahead(storage, blocking::READ_AHEAD)

@@ -44,12 +44,13 @@ impl Location {
     }
 
     /// Whether one is the other, or is inside it.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let resolved = |location: &Self| {
-            location
-                .local_path()
-                .map_or(location.0.clone().into(), |path| path.canonicalize().unwrap_or(path.to_owned()))
+    #[doc(hidden)]
+    pub fn overlaps(&self, other: &Self) -> bool {
+        // Of a path that does not exist yet, the part that does.
+        let real = |path: &Path| {
+            path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)))
         };
+        let resolved = |location: &Self| location.local_path().and_then(real).unwrap_or(location.0.clone().into());
         let (own, other) = (resolved(self), resolved(other));
         own.starts_with(&other) || other.starts_with(&own)
     }
@@ -58,7 +59,8 @@ impl Location {
         Self(format!("{}/{name}", self.0.rsplit_once('/').map_or("", |(parent, _)| parent)))
     }
 
-    pub(crate) fn join(&self, name: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn join(&self, name: impl fmt::Display) -> Self {
         Self(format!("{}/{name}", self.0.trim_end_matches('/')))
     }
 }

@@ -30,6 +30,7 @@ const CLIENT_PROPERTY: &str = "hive-acid.hdfs.client";
 pub const WITHOUT_LIBHDFS: &str = "without the build feature libhdfs and hive-acid.hdfs.client=libhdfs,";
 
 #[derive(Clone, Debug)]
+#[allow(missing_docs)]
 pub struct Entry {
     pub name: String,
     pub location: Location,
@@ -79,6 +80,7 @@ pub trait ReadFile: Send + Sync {
     }
 }
 
+#[allow(missing_docs)]
 pub trait WriteFile: Send {
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
     /// Does now what it can of the work of [`Self::close`].
@@ -197,18 +199,21 @@ impl Storage {
     }
 
     /// The entries of a directory, sorted by name.
-    pub(crate) fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
+    #[doc(hidden)]
+    pub fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
         let mut entries = self.file_system(directory)?.list(directory).at(directory)?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
 
-    pub(crate) fn list_if_there(&self, directory: &Location) -> Result<Option<Vec<Entry>>> {
+    #[doc(hidden)]
+    pub fn list_if_there(&self, directory: &Location) -> Result<Option<Vec<Entry>>> {
         unless_missing(self.list(directory))
     }
 
     /// The files among and below `entries` that are not hidden, sorted by their whole path.
-    pub(crate) fn visible_files(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
+    #[doc(hidden)]
+    pub fn visible_files(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
         let mut files = Vec::new();
         while let Some(entry) = entries.pop() {
             match (is_hidden(&entry.name), entry.is_directory) {
@@ -234,31 +239,37 @@ impl Storage {
         Ok(false)
     }
 
-    pub(crate) fn open(&self, file: &Location) -> Result<OpenFile> {
+    #[doc(hidden)]
+    pub fn open(&self, file: &Location) -> Result<OpenFile> {
         self.files_opened.fetch_add(1, Ordering::Relaxed);
         let inner = self.file_system(file)?.open(file).at(file)?;
         Ok(OpenFile { inner, location: file.clone(), bytes_read: Arc::clone(&self.bytes_read) })
     }
 
-    pub(crate) fn read_all(&self, file: &Entry) -> Result<Bytes> {
+    #[doc(hidden)]
+    pub fn read_all(&self, file: &Entry) -> Result<Bytes> {
         self.bytes_read.fetch_add(file.length, Ordering::Relaxed);
         self.open(&file.location)?.inner.read_to_end(file.length).at(&file.location)
     }
 
-    pub(crate) fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
+    #[doc(hidden)]
+    pub fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
         self.file_system(file)?.create(file).at(file)
     }
 
-    pub(crate) fn write_all(&self, file: &Location, bytes: &[u8]) -> Result<()> {
+    #[doc(hidden)]
+    pub fn write_all(&self, file: &Location, bytes: &[u8]) -> Result<()> {
         let mut output = self.create(file)?;
         output.append(bytes).and_then(|()| output.close()).at(file)
     }
 
-    pub(crate) fn create_directory(&self, directory: &Location) -> Result<()> {
+    #[doc(hidden)]
+    pub fn create_directory(&self, directory: &Location) -> Result<()> {
         self.file_system(directory)?.create_directory(directory).at(directory)
     }
 
-    pub(crate) fn rename(&self, from: &Location, to: &Location) -> Result<()> {
+    #[doc(hidden)]
+    pub fn rename(&self, from: &Location, to: &Location) -> Result<()> {
         if from.root_and_path().0 != to.root_and_path().0 {
             return Err(Error::unsupported(format_args!("moving files here from {from}")).at(to));
         }
@@ -266,7 +277,8 @@ impl Storage {
     }
 
     /// What is not there counts as removed.
-    pub(crate) fn remove(&self, location: &Location) -> Result<()> {
+    #[doc(hidden)]
+    pub fn remove(&self, location: &Location) -> Result<()> {
         unless_missing(self.file_system(location)?.remove(location).at(location)).map(drop)
     }
 }
@@ -311,6 +323,7 @@ impl OpenFile {
 }
 
 #[derive(Clone)]
+#[allow(missing_docs)]
 pub struct FileReader {
     pub file: Arc<OpenFile>,
     /// What is left to read.

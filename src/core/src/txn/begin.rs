@@ -38,6 +38,8 @@ pub enum Purpose {
     OpenEnded,
     /// Its commit publishes a compaction on Hive 4.
     Compaction,
+    /// It reads, and keeps everyone else out.
+    Alone,
 }
 
 impl Access {
@@ -194,7 +196,10 @@ async fn attempt(
     settings: &Settings,
 ) -> Result<Txn> {
     let (mut locked, mut outer_locks) = (BTreeSet::new(), Vec::new());
-    let tables = expected.iter().zip(accesses.values()).map(|(found, access)| table_lock(found, access));
+    let tables = expected.iter().zip(accesses.values()).map(|(found, access)| match purpose {
+        Purpose::Alone => LockComponent::exclusive(&found.definition.name),
+        _ => table_lock(found, access),
+    });
     let mut request: Vec<_> = tables.chain(partition_locks(&expected, &mut locked)).collect();
     if waiting == Waiting::Outside {
         let bare =

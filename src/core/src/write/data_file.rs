@@ -52,6 +52,7 @@ pub struct PlainRows {
     location: Location,
     output: Box<dyn WriteFile>,
     encoder: Encoder,
+    written: u64,
 }
 
 enum Encoder {
@@ -81,7 +82,27 @@ impl PlainRows {
             FileFormat::Text(parameters) => Encoder::Text(TextSyntax::for_writing(parameters)?, columns),
             FileFormat::Other(class) => return Err(Error::unsupported(format_args!("writing with {class}"))),
         };
-        Ok(Self { output: storage.create(&location)?, location, encoder })
+        Ok(Self { output: storage.create(&location)?, location, encoder, written: 0 })
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.written
+    }
+
+    /// Gives the file's length.
+    pub fn close(self) -> Result<u64> {
+        let Self { location, mut output, encoder, written } = self;
+        let bytes = match encoder {
+            Encoder::Orc(writer) => writer.finish(),
+            Encoder::Parquet(writer) => writer.finish()?,
+            Encoder::Text(..) => Vec::new(),
+        };
+        output.append(&bytes).and_then(|()| output.close()).at(&location).map(|()| written + bytes.len() as u64)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written += bytes.len() as u64;
+        self.output.append(bytes).at(&self.location)
     }
 }
 
@@ -92,7 +113,7 @@ impl DataFile for PlainRows {
             Encoder::Parquet(writer) => writer.write(rows)?,
             Encoder::Text(syntax, columns) => syntax.print(rows, columns)?,
         };
-        self.output.append(&bytes).at(&self.location)
+        self.append(&bytes)
     }
 
     fn buffered_bytes(&self) -> usize {
@@ -112,16 +133,10 @@ impl DataFile for PlainRows {
             Encoder::Parquet(writer) => writer.end_row_group()?,
             Encoder::Text(..) => Vec::new(),
         };
-        self.output.append(&bytes).at(&self.location)
+        self.append(&bytes)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { location, mut output, encoder } = *self;
-        let bytes = match encoder {
-            Encoder::Orc(writer) => writer.finish(),
-            Encoder::Parquet(writer) => writer.finish()?,
-            Encoder::Text(..) => Vec::new(),
-        };
-        output.append(&bytes).and_then(|()| output.close()).at(&location)
+        self.close().map(drop)
     }
 }

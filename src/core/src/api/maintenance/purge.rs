@@ -8,7 +8,7 @@ use crate::blocking;
 use crate::check::entries_above_partitions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::ValidIds;
-use crate::layout::names::{DirectoryKind, VERSION_FILE, staging_txn};
+use crate::layout::names::{DirectoryKind, MIGRATION_DIRECTORY, VERSION_FILE, staging_txn};
 use crate::layout::select::State;
 use crate::metastore::CompactionKind;
 use crate::scan::file_read::FileRead;
@@ -139,6 +139,7 @@ fn holder(now: &Snapshot, listing: &Listing, asked: &ValidIds, last_txn: i64) ->
     let is_older = |entry: &&Entry| staging_txn(&entry.name).is_none_or(|txn| txn <= last_txn);
     let is_marker = |name: &str| name.ends_with(".crc") || [VERSION_FILE, "_SUCCESS"].contains(&name);
     let hidden = listing.hidden.iter().filter(|entry| entry.is_directory || !is_marker(&entry.name)).filter(is_older);
+    let hidden = hidden.filter(|entry| entry.name != MIGRATION_DIRECTORY);
     for entry in listing.originals.iter().filter(|_| listing.base().is_some()).chain(hidden) {
         if now.storage.has_contents(entry)? {
             let is_ours = staging_txn(&entry.name).is_some();

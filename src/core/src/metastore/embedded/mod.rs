@@ -445,6 +445,10 @@ impl Metastore for EmbeddedMetastore {
     fn queue(&mut self) -> Result<&mut dyn CompactionQueue> {
         Err(Error::unsupported("a queue of compactions in the embedded warehouse"))
     }
+
+    fn registry(&mut self) -> Result<&mut dyn Registry> {
+        Err(Error::unsupported("an external table, or renaming a table, in the embedded warehouse,"))
+    }
 }
 
 #[cfg(test)]

@@ -8,15 +8,68 @@ use thrift::protocol::TType;
 
 use super::convert::id_list;
 use super::transport::Stub;
-use crate::metastore::{Alteration, Capabilities, Column, TableWrite};
+use crate::metastore::{Alteration, Capabilities, Column, TableName, TableWrite};
 
 const MARK: &str = "COLUMN_STATS_ACCURATE";
+const TABLE_NAME: i16 = 1;
+const TABLE_DATABASE: i16 = 2;
 const TABLE_STORAGE: i16 = 7;
 const TABLE_PARAMETERS: i16 = 9;
 const TABLE_WRITE_ID: i16 = 19;
 const STORAGE_COLUMNS: i16 = 1;
+const STORAGE_LOCATION: i16 = 2;
 const PARTITION_PARAMETERS: i16 = 7;
 const PARTITION_WRITE_ID: i16 = 10;
+
+fn fetch(stub: &mut Stub, table: &TableName) -> thrift::Result<Value> {
+    let ((database, name), known) = (names(table), Value::List(TType::I32, vec![Value::I32(INSERT_ONLY_TABLES)]));
+    let request = Value::fields([(1, database), (2, name), (3, Value::fields([(1, known)]))]);
+    call(stub, "get_table_req", vec![request])?.and_then(|mut reply| reply.take_field(1)).ok_or("no table".into())
+}
+
+fn apply(alteration: &Alteration, table: &mut Value) -> thrift::Result<()> {
+    match alteration {
+        Alteration::Columns(columns) => {
+            let columns = Value::List(TType::Struct, columns.iter().map(column).collect());
+            table.field_mut(TABLE_STORAGE).ok_or("no storage")?.set_field(STORAGE_COLUMNS, columns);
+        }
+        Alteration::Properties(changes) => {
+            let parameters = table.field_mut(TABLE_PARAMETERS).ok_or("no properties")?;
+            changes.iter().for_each(|(key, value)| parameters.set_key(key, value.as_deref()));
+        }
+    }
+    Ok(())
+}
+
+fn replace(stub: &mut Stub, name: &TableName, table: Value, context: Value) -> thrift::Result<()> {
+    let (database, name) = names(name);
+    call(stub, "alter_table_with_environment_context", vec![database, name, table, context]).map(drop)
+}
+
+pub fn alter_external(
+    stub: &mut Stub,
+    name: &TableName,
+    alteration: &Alteration,
+    (key, value): (&str, &str),
+) -> thrift::Result<()> {
+    let mut table = fetch(stub, name)?;
+    unmark(&mut table, TABLE_PARAMETERS);
+    apply(alteration, &mut table)?;
+    replace(stub, name, table, context(&[("expected_parameter_key", key), ("expected_parameter_value", value)]))
+}
+
+pub fn rename(stub: &mut Stub, from: &TableName, to: &TableName) -> thrift::Result<()> {
+    let (mut table, (database, name)) = (fetch(stub, from)?, names(to));
+    table.set_field(TABLE_NAME, name);
+    table.set_field(TABLE_DATABASE, database);
+    // The Metastore moves a managed table's directory unless the location is changed too, if only in its spelling.
+    match table.field_mut(TABLE_STORAGE).and_then(|storage| storage.field_mut(STORAGE_LOCATION)) {
+        Some(Value::Bytes(location)) if location.ends_with(b"/") => drop(location.pop()),
+        Some(Value::Bytes(location)) => location.push(b'/'),
+        _ => return Err("no location".into()),
+    }
+    replace(stub, from, table, context(&[]))
+}
 
 pub fn alter_table(
     stub: &mut Stub,
@@ -24,32 +77,18 @@ pub fn alter_table(
     alteration: Option<&Alteration>,
     capabilities: &Capabilities,
 ) -> thrift::Result<()> {
-    let (database, name) = names(write);
-    let client = Value::fields([(1, Value::List(TType::I32, vec![Value::I32(INSERT_ONLY_TABLES)]))]);
-    let request = Value::fields([(1, database.clone()), (2, name.clone()), (3, client)]);
-    let mut table =
-        call(stub, "get_table_req", vec![request])?.and_then(|mut reply| reply.take_field(1)).ok_or("no table")?;
-
+    let mut table = fetch(stub, &write.table)?;
     let was_marked = unmark(&mut table, TABLE_PARAMETERS);
-    match alteration {
-        Some(Alteration::Columns(columns)) => {
-            let columns = Value::List(TType::Struct, columns.iter().map(column).collect());
-            table.field_mut(TABLE_STORAGE).ok_or("no storage")?.set_field(STORAGE_COLUMNS, columns);
-        }
-        Some(Alteration::Properties(changes)) => {
-            let parameters = table.field_mut(TABLE_PARAMETERS).ok_or("no properties")?;
-            changes.iter().for_each(|(key, value)| parameters.set_key(key, value.as_deref()));
-        }
-        None => {}
-    }
+    alteration.iter().try_for_each(|alteration| apply(alteration, &mut table))?;
     // A partition that kept the old columns would hide the new ones from Hive.
-    let context = context(matches!(alteration, Some(Alteration::Columns(_))));
+    let cascades = matches!(alteration, Some(Alteration::Columns(_)));
+    let context = context(if cascades { &[("CASCADE", "true")] } else { &[] });
     // Hive 4 needs the call in any case: our write id makes it refuse the statistics of a writer that cannot see us.
     if capabilities.compaction_txns {
         table.set_field(TABLE_WRITE_ID, Value::I64(write.write_id));
         call(stub, "alter_table_req", vec![alter_request(write, table, context)])?;
     } else if was_marked || alteration.is_some() {
-        call(stub, "alter_table_with_environment_context", vec![database, name, table, context])?;
+        replace(stub, &write.table, table, context)?;
     }
     Ok(())
 }
@@ -65,7 +104,7 @@ pub fn invalidate_partitions(
     partitions: &[String],
     capabilities: &Capabilities,
 ) -> thrift::Result<()> {
-    let (database, name) = names(write);
+    let (database, name) = names(&write.table);
     let wanted = Value::texts(partitions.iter().map(String::as_str));
     let Some(Value::List(_, mut partitions)) =
         call(stub, "get_partitions_by_names", vec![database.clone(), name.clone(), wanted])?
@@ -79,17 +118,17 @@ pub fn invalidate_partitions(
         call(
             stub,
             "alter_partitions_req",
-            vec![alter_request(write, Value::List(TType::Struct, partitions), context(false))],
+            vec![alter_request(write, Value::List(TType::Struct, partitions), context(&[]))],
         )?;
     } else if !partitions.is_empty() {
-        let arguments = vec![database, name, Value::List(TType::Struct, partitions), context(false)];
+        let arguments = vec![database, name, Value::List(TType::Struct, partitions), context(&[])];
         call(stub, "alter_partitions_with_environment_context", arguments)?;
     }
     Ok(())
 }
 
-fn names(write: &TableWrite) -> (Value, Value) {
-    (Value::text(write.table.database()), Value::text(write.table.table()))
+fn names(table: &TableName) -> (Value, Value) {
+    (Value::text(table.database()), Value::text(table.table()))
 }
 
 fn unmark(object: &mut Value, parameters: i16) -> bool {
@@ -97,15 +136,15 @@ fn unmark(object: &mut Value, parameters: i16) -> bool {
 }
 
 /// Keeps the server from counting files afresh.
-fn context(cascades: bool) -> Value {
-    let keys = ["DO_NOT_UPDATE_STATS"].into_iter().chain(cascades.then_some("CASCADE"));
-    let properties = keys.map(|key| (Value::text(key), Value::text("true"))).collect();
+fn context(more: &[(&str, &str)]) -> Value {
+    let pairs = [("DO_NOT_UPDATE_STATS", "true")].iter().chain(more);
+    let properties = pairs.map(|(key, value)| (Value::text(key), Value::text(value))).collect();
     Value::fields([(1, Value::Map(TType::String, TType::String, properties))])
 }
 
 /// The requests for a table and for partitions number their fields alike.
 fn alter_request(write: &TableWrite, altered: Value, context: Value) -> Value {
-    let (database, name) = names(write);
+    let (database, name) = names(&write.table);
     let write_ids = Value::text(&format!("{}:{}", write.table, id_list(&write.write_ids)));
     Value::fields([
         (2, database),

@@ -8,6 +8,7 @@ mod notify;
 mod pace;
 mod probe;
 mod queue;
+mod registry;
 #[allow(missing_docs)]
 pub mod sasl;
 pub mod tls;
@@ -139,6 +140,13 @@ impl HiveMetastore {
         }
     }
 
+    fn wire_table(&mut self, name: &TableName) -> Result<wire::Table> {
+        let request =
+            wire::GetTableRequest::new(name.database().into(), name.table().into(), convert::our_capabilities());
+        let reply = self.repeatable(|stub| stub.get_table_req(request.clone()));
+        Ok(self.about(name, reply)?.table)
+    }
+
     fn about<T>(&self, table: &TableName, result: Result<T>) -> Result<T> {
         result.map_err(|error| if error.kind() == ErrorKind::NotFound { table.missing(&self.endpoints) } else { error })
     }
@@ -232,10 +240,7 @@ impl Metastore for HiveMetastore {
     }
 
     fn table(&mut self, name: &TableName) -> Result<TableDefinition> {
-        let request =
-            wire::GetTableRequest::new(name.database().into(), name.table().into(), convert::our_capabilities());
-        let reply = self.repeatable(|stub| stub.get_table_req(request.clone()));
-        convert::table_from_wire(name, self.about(name, reply)?.table)
+        convert::table_from_wire(name, self.wire_table(name)?)
     }
 
     fn constraints(&mut self, name: &TableName) -> Result<Constraints> {
@@ -494,6 +499,10 @@ impl Metastore for HiveMetastore {
     }
 
     fn queue(&mut self) -> Result<&mut dyn CompactionQueue> {
+        Ok(self)
+    }
+
+    fn registry(&mut self) -> Result<&mut dyn Registry> {
         Ok(self)
     }
 }

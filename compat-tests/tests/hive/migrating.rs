@@ -1,0 +1,205 @@
+//! Migrations of tables that Hive keeps using, and from Hive 2 to Hive 4.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+
+use hive_acid::conformance::Subject;
+use hive_acid_suite::compare::{assert_same, sorted};
+use hive_acid_suite::files::copy;
+use hive_acid_suite::hive::{Generation, Hive};
+use hive_acid_suite::workspace::json_lines;
+use serde_json::{Value, json};
+
+use crate::exporting::iceberg_table;
+use crate::judge::Setup::{Hdfs, Local};
+use crate::judge::{self, Workspace};
+use crate::probes::{assert_has, error_of};
+use crate::readers::{Readers, neutral_rows};
+use crate::scenario::Scenario;
+
+const ACID: &str = "CLUSTERED BY (id) INTO 2 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true')";
+const ALL: &str = "SELECT * FROM t";
+
+pub fn scenarios() -> Vec<Scenario> {
+    let live = "feature Migrate: to Iceberg while Hive writes, with a cutover and the way back\n\
+        lacks 4.1 our copy has no Iceberg storage handler";
+    vec![
+        Scenario::of_code("migrate-live", live, to_iceberg).only_on(&[Local(Generation::Hive2), Hdfs]),
+        Scenario::of_code(
+            "migrate-cutover",
+            "feature Migrate: a cutover loses no insert that Hive has confirmed",
+            under_fire,
+        ),
+        Scenario::of_code(
+            "migrate-to-hive-4",
+            "feature Migrate: from Hive 2 to Hive 4, by `migrate` and by `upgrade`",
+            across,
+        )
+        .only_on(&[Local(Generation::Hive2)]),
+    ]
+}
+
+fn migrate(workspace: &Workspace, destination: &str, flags: &[&str]) -> Value {
+    let names = [workspace.name("t"), workspace.name(destination)].map(|name| name.to_string());
+    json_lines(&workspace.run(&[&["migrate", &names[0], &names[1], "--format", "jsonl"], flags].concat())).remove(0)
+}
+
+fn actions(report: &Value) -> String {
+    let action = |own: &Value| format!("{} {}", own["name"].as_str().unwrap(), own["action"].as_str().unwrap());
+    Vec::from_iter(report["partitions"].as_array().unwrap().iter().map(action)).join(", ")
+}
+
+fn with_history(workspace: &mut Workspace) {
+    workspace
+        .hive
+        .sql(&format!("CREATE TABLE t (id int COMMENT 'the key', name string) PARTITIONED BY (p int) {ACID}"));
+    workspace
+        .hive
+        .sql("INSERT INTO t PARTITION (p) VALUES (1, 'a', 1), (2, 'b', 1), (3, 'c', 2), (4, 'd', 2), (5, 'e', 3)");
+    workspace.hive.sql("UPDATE t SET name = 'updated' WHERE id = 1");
+    workspace.hive.sql("DELETE FROM t WHERE id = 3");
+}
+
+fn to_iceberg(workspace: &mut Workspace) {
+    with_history(workspace);
+    let (mut readers, fields) =
+        (Readers::start(workspace.judge.directory()), workspace.table("t").definition().fields());
+    let same = |found: &[Value], expected: &[Value], what| {
+        assert_same(&neutral_rows(found, &fields, 9), &neutral_rows(expected, &fields, 9), what)
+    };
+    let mut step = |workspace: &mut Workspace, expected: &str| {
+        assert_eq!(actions(&migrate(workspace, "new", &["--to", "iceberg"])), expected);
+        same(&readers.rows(&iceberg_table(workspace, "new")), &workspace.hive.sql(ALL), "after a step");
+    };
+    step(workspace, "p=1 moved, p=2 moved, p=3 moved");
+    workspace.hive.sql("UPDATE t SET name = 'again' WHERE id = 4 AND p = 2");
+    workspace.hive.sql("INSERT INTO t PARTITION (p = 4) VALUES (6, 'f')");
+    step(workspace, "p=1 unchanged, p=2 moved, p=3 unchanged, p=4 moved");
+    workspace.hive.sql("ALTER TABLE t PARTITION (p = 1) COMPACT 'major'");
+    workspace.hive.request(json!({"op": "worker"})).unwrap();
+    assert!(workspace.run(&["inspect", &workspace.name("t").to_string()]).contains("base_"));
+    workspace.hive.sql("ALTER TABLE t DROP PARTITION (p = 3)");
+    step(workspace, "p=1 unchanged, p=2 unchanged, p=3 dropped, p=4 unchanged");
+
+    workspace.hive.sql("DELETE FROM t WHERE id = 2 AND p = 1");
+    let (last, cutover) = (workspace.hive.sql(ALL), ["--to", "iceberg", "--cutover"]);
+    let report = migrate(workspace, "new", &cutover);
+    assert_eq!(actions(&report), "p=1 moved, p=2 unchanged, p=4 unchanged");
+    let mut request = iceberg_table(workspace, "t");
+    same(&readers.rows(&request), &last, "the new table");
+    same(&workspace.hive.sql("SELECT * FROM new"), &last, "the old table");
+    assert_eq!(readers.ask(&request)["comments"]["id"], "the key");
+    let names = [workspace.name("t"), workspace.name("new")].map(|name| name.to_string());
+    assert_has(&workspace.run(&["diff", &names[0], &names[1]]), "are equal: 3 rows");
+
+    let added = json!({"id": 7, "name": "from Python", "p": 5});
+    request["append"] = json!([added]);
+    same(&readers.rows(&request), &[last.clone(), vec![added]].concat(), "after an append");
+    let difference = workspace.command(&["diff", &names[0], &names[1]]).output().unwrap();
+    assert_eq!(difference.status.code(), Some(5));
+    assert_has(&String::from_utf8(difference.stdout).unwrap(), r#"- id="7" name="from Python" p="5""#);
+    assert_eq!(migrate(workspace, "new", &cutover)["cutover"]["was_done_before"], true);
+
+    go_back(workspace, &report);
+    same(&workspace.hive.sql(ALL), &last, "after going back");
+    let again = error_of(&mut workspace.command(&["migrate", &names[0], &names[1], "--to", "iceberg"]));
+    assert_has(&again, "someone else has written");
+}
+
+fn go_back(workspace: &mut Workspace, report: &Value) {
+    for statement in report["cutover"]["undo"].as_array().unwrap() {
+        workspace.hive.sql(statement.as_str().unwrap());
+    }
+}
+
+/// Hive inserts before, during and after the cutover to another ACID table.
+fn under_fire(workspace: &mut Workspace) {
+    workspace.hive.sql(&format!("CREATE TABLE t (id int) {ACID}"));
+    let (mut writer, table, is_over) = (workspace.judge.session(), workspace.name("t"), AtomicBool::new(false));
+    let (sender, confirmed) = mpsc::channel();
+    let (report, mut expected) = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (sender, patience) = (sender, json!({"hive.lock.sleep.between.retries": "1s"}));
+            for id in (0..).take_while(|_| !is_over.load(Relaxed)) {
+                if writer.try_sql(&format!("INSERT INTO {table} VALUES ({id})"), &patience).is_ok() {
+                    sender.send(json!([id])).unwrap();
+                }
+            }
+        });
+        let outcome = hive_acid_suite::script::caught(|| {
+            let (first, report) =
+                (confirmed.recv().unwrap(), migrate(workspace, "new", &["--to", "hive", "--cutover"]));
+            let before = Vec::from_iter([first].into_iter().chain(confirmed.try_iter()));
+            let after = confirmed.recv_timeout(std::time::Duration::from_secs(120)).expect("Hive can no longer insert");
+            (report, [before, vec![after]].concat())
+        });
+        is_over.store(true, Relaxed);
+        outcome.unwrap()
+    });
+    expected.extend(confirmed.try_iter());
+    assert_same(&sorted(workspace.hive.sql(ALL)), &sorted(&expected), "the new table");
+    let old = sorted(workspace.hive.sql("SELECT * FROM new"));
+    assert!(!old.is_empty() && old.len() < expected.len(), "{old:?}");
+    go_back(workspace, &report);
+    assert_same(&sorted(workspace.hive.sql(ALL)), &old, "after going back");
+}
+
+fn across(workspace: &mut Workspace) {
+    with_history(workspace);
+    workspace.hive.sql(&format!("CREATE TABLE old (id int, time date) {ACID}"));
+    workspace.hive.sql("INSERT INTO old VALUES (1, '1500-01-01')");
+    workspace.hive.sql("CREATE VIEW v AS SELECT id FROM t");
+    let (expected, database) = (sorted(workspace.hive.sql(ALL)), workspace.database.clone());
+    let on = |generation, test: &mut dyn FnMut(&mut Workspace)| {
+        judge::with(Local(generation), |hive| test(&mut hive.workspace("from-hive-2")))
+            .unwrap_or_else(|error| panic!("{error}"))
+    };
+    on(Generation::Hive4, &mut |new| {
+        let catalog = new.judge.metastore();
+        workspace.run(&["migrate", "--database", &database, &new.database, "--to", "hive", "--catalog", &catalog]);
+        assert_same(&sorted(new.hive.sql(ALL)), &expected, "Hive 4, after migrate");
+        assert_eq!(new.hive.sql("SELECT * FROM old"), [json!([1, "1500-01-01"])]);
+        assert_eq!(new.hive.sql("DESCRIBE t")[0][2].as_str().unwrap().trim(), "the key");
+        new.hive.sql("DELETE FROM t WHERE id = 1");
+        assert_eq!(new.hive.sql(ALL).len(), expected.len() - 1);
+
+        let listed = |flags: &[&str]| {
+            let found = json_lines(
+                &workspace.run(&[&["upgrade", "--database", &database, "--format", "jsonl"], flags].concat()),
+            );
+            sorted(
+                found
+                    .iter()
+                    .map(|own| format!("{} {}", own["partition"].as_str().unwrap(), own["obstacle"].as_str().unwrap())),
+            )
+        };
+        assert_eq!(listed(&[]), [" keyword", " old-dates", "p=1 needs-compaction", "p=2 needs-compaction"]);
+        assert_eq!(listed(&["--execute"]), [" keyword", " old-dates"]);
+        adopt(workspace, new, "t", "upgraded (id int, name string) PARTITIONED BY (p int)");
+        new.hive.sql("ALTER TABLE upgraded ADD PARTITION (p = 1) PARTITION (p = 2) PARTITION (p = 3)");
+        assert_same(&sorted(new.hive.sql("SELECT * FROM upgraded")), &expected, "Hive 4, after upgrade");
+    });
+    assert_same(&sorted(workspace.hive.sql(ALL)), &expected, "Hive 2, afterwards");
+    // What `upgrade` warns of does happen.
+    on(Generation::Hive3, &mut |new| {
+        adopt(workspace, new, "old", "old (id int, `time` date)");
+        assert_eq!(new.hive.sql("SELECT `time` FROM old"), [json!(["1500-01-10"])]);
+        for name in ["application", "numeric", "sync", "time"] {
+            workspace.hive.sql(&format!("CREATE TABLE k_{name} ({name} int)"));
+            assert!(new.hive.try_sql(&format!("CREATE TABLE k_{name} ({name} int)"), &json!({})).is_err(), "{name}");
+        }
+    });
+}
+
+/// Does what the upgrade of a Metastore does: the files stay as they are, and transaction ids become write ids.
+fn adopt(old: &Workspace, new: &mut Workspace, table: &str, declaration: &str) {
+    let name = declaration.split(' ').next().unwrap();
+    new.hive
+        .sql(&format!("CREATE TABLE {declaration} {}", ACID.replace("'true'", "'true', 'bucketing_version' = '1'")));
+    copy(&old.location(table), &new.location(name));
+    // Every transaction of the run has an id, and only the table's own matter.
+    let directories = json_lines(&old.run(&["inspect", &old.name(table).to_string(), "--format", "jsonl"]));
+    let newest = directories.iter().filter_map(|own| own["last_write"].as_i64()).max().unwrap();
+    let mut metastore = Subject::on_hive(&new.judge.metastore(), &format!("{}_{name}", new.database));
+    (1..=newest).for_each(|_| metastore.open_write(&new.name(name), "")());
+}

@@ -1,0 +1,175 @@
+//! `migrate`.
+
+use std::sync::Arc;
+
+use hive_acid::{Error, ErrorKind, Result, TableName};
+use hive_acid_migrate::{Action, Destination, MigrateOptions, Report, Source, is_view, migrate};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::args::{Migrate, ReportFormat, Target, misuse};
+use crate::context::Context;
+use crate::log::{self, count};
+use crate::print::{Printer, aligned};
+use crate::progress::Progress;
+
+/// More of them are only counted. JSON has them all.
+const LISTED_PARTITIONS: usize = 50;
+
+pub async fn run(arguments: Migrate, context: &Context) -> Result<()> {
+    if arguments.database {
+        return database(&arguments, context).await;
+    }
+    let source = match arguments.source.parse()? {
+        Target::Directory(location) => Source::Directory(context.directory(location, arguments.description.clone())?),
+        Target::Table(_) if arguments.description.says_anything() => {
+            misuse("--snapshot, --schema, --partitioned-by and --insert-only are for a directory; write ./NAME for one")
+        }
+        Target::Table(name) => Source::Table(context.warehouse().await?.clone(), name),
+    };
+    let destination = destination(&arguments, context, arguments.destination.parse()?, None).await?;
+    table(&arguments, &source, &destination).await
+}
+
+/// `table` is the name of one of a database's tables.
+async fn destination(
+    arguments: &Migrate,
+    context: &Context,
+    target: Target,
+    table: Option<&str>,
+) -> Result<Destination> {
+    let below = |location: hive_acid::Location| table.map_or(location.clone(), |table| location.join(table));
+    match target {
+        Target::Directory(_) if arguments.location.is_some() || arguments.reading.catalog.is_some() => {
+            misuse("--location and --catalog are for a destination that is a table")
+        }
+        Target::Directory(location) => Ok(Destination::location(context.storage(&location)?, below(location))),
+        Target::Table(name) => {
+            let catalog = context.catalog(arguments.reading.catalog.as_deref()).await?;
+            let location = match &arguments.location {
+                Some(text) => Some(below(catalog.location(text).await?)),
+                None => None,
+            };
+            Ok(Destination::table(catalog.clone(), name, location))
+        }
+    }
+}
+
+async fn database(arguments: &Migrate, context: &Context) -> Result<()> {
+    let warehouse = context.warehouse().await?;
+    let database = warehouse.database(&arguments.source).await?.name;
+    let (tables, mut failed) = (warehouse.tables(&database).await?, Vec::new());
+    for own in &tables {
+        let one = async {
+            let name = TableName::new(&database, own)?;
+            if is_view(warehouse, &name).await? {
+                log::line(format_args!("skipped {name}, which is a view"));
+                return Ok(());
+            }
+            let target = match arguments.destination.parse()? {
+                Target::Table(_) => Target::Table(TableName::new(&arguments.destination, own)?),
+                directory => directory,
+            };
+            let destination = destination(arguments, context, target, Some(own)).await?;
+            table(arguments, &Source::Table(warehouse.clone(), name), &destination).await
+        };
+        if let Err(error) = one.await {
+            let source = format!("{database}.{own}");
+            tracing::error!("{source}: {error}");
+            if arguments.reading.format == ReportFormat::Jsonl {
+                Printer::text()
+                    .lines(vec![json!({ "source": source, "error": error.to_string() }).to_string()])
+                    .await?;
+            }
+            failed.push(own.as_str());
+        }
+    }
+    match failed.is_empty() {
+        true => Ok(()),
+        false => {
+            let message = format!("{} of {} failed: {}", failed.len(), count(tables.len(), "table"), failed.join(", "));
+            Err(Error::new(ErrorKind::Failed, message))
+        }
+    }
+}
+
+async fn table(arguments: &Migrate, source: &Source, destination: &Destination) -> Result<()> {
+    let mut options = MigrateOptions::new(arguments.to);
+    (options.timestamps, options.allowed_losses) =
+        (arguments.timestamps, arguments.allow_loss.iter().copied().collect());
+    (options.file_size, options.jobs) = (arguments.file_size as u64, arguments.reading.jobs);
+    (options.verify_all, options.dry_run, options.cutover) =
+        (arguments.verify_all, arguments.dry_run, arguments.cutover);
+    let progress = Arc::clone(&options.progress);
+    let report =
+        Progress::follow(source.to_string(), || progress.bytes(), migrate(source, destination, &options)).await?;
+    let lines = match arguments.reading.format {
+        ReportFormat::Jsonl => vec![json!(report).to_string()],
+        ReportFormat::Table => describe(&report, arguments.dry_run),
+    };
+    Printer::text().lines(lines).await?;
+    match report.refusals.len() {
+        0 => Ok(()),
+        reasons => {
+            Err(Error::new(ErrorKind::Invalid, format_args!("it would be refused, for {}", count(reasons, "reason"))))
+        }
+    }
+}
+
+fn describe(report: &Report, is_dry_run: bool) -> Vec<String> {
+    let Report { source, destination, format, snapshot, .. } = report;
+    if let Some(cutover) = report.cutover.as_ref().filter(|cutover| cutover.was_done_before) {
+        let first = format!("{source} has been cut over already, and the old table is {}.", cutover.old_table);
+        return [first].into_iter().chain(way_back(&cutover.undo)).collect();
+    }
+    let mut lines = vec![format!("{source} at snapshot {snapshot}, to {destination} ({format})")];
+    if is_dry_run {
+        let columns = report.columns.iter().map(|own| [own.name.clone(), own.from.clone(), own.to.clone()]);
+        lines.extend(aligned(["column", "type", "becomes"], columns));
+    }
+    let touched = Vec::from_iter(report.partitions.iter().filter(|own| own.action != Action::Unchanged));
+    let rows = touched.iter().take(LISTED_PARTITIONS).map(|own| {
+        let name = if own.name.is_empty() { "(the table)" } else { &own.name };
+        let rows = own.rows.map(|rows| rows.to_string()).unwrap_or_default();
+        [name.to_owned(), own.action.to_string(), HumanBytes(own.source_bytes).to_string(), rows]
+    });
+    lines.extend(aligned(["partition", if is_dry_run { "would be" } else { "was" }, "source size", "rows"], rows));
+    lines.extend(
+        (touched.len() > LISTED_PARTITIONS).then(|| format!("  and {} more", touched.len() - LISTED_PARTITIONS)),
+    );
+    lines.extend(report.losses.iter().map(|own| format!("  loss in column {}: {}", own.column, own.loss)));
+    lines.extend(report.refusals.iter().map(|refusal| format!("  refused: {refusal}")));
+
+    let [moved, resumed, unchanged, dropped] = [Action::Moved, Action::Resumed, Action::Unchanged, Action::Dropped]
+        .map(|action| report.with_action(action).count());
+    let bytes = HumanBytes(report.with_action(Action::Moved).map(|own| own.source_bytes).sum());
+    let tally = format!(
+        "{} ({bytes}); {resumed} resumed, {unchanged} unchanged, {dropped} dropped.",
+        count(moved, "partition")
+    );
+    lines.push(format!("{} {tally}", if is_dry_run { "Would move" } else { "Moved" }));
+    if let Some(rows) = report.rows().filter(|_| !is_dry_run) {
+        let columns = count(report.columns.len(), "column");
+        lines.push(format!(
+            "Both have {}. What was written has been read back, with equal checksums of {columns}.",
+            count(rows, "row")
+        ));
+    }
+    if let Some(cutover) = &report.cutover {
+        lines.push(format!("Cut over: {source} is the new table, and the old one is kept as {}.", cutover.old_table));
+        lines.extend(
+            cutover
+                .aborted
+                .iter()
+                .map(|txn| format!("Aborted transaction {txn}, which was waiting for the old table.")),
+        );
+        lines.extend(way_back(&cutover.undo));
+    }
+    lines
+}
+
+fn way_back(statements: &[String]) -> impl Iterator<Item = String> {
+    let first =
+        "To go back, stop its writers and run these in Hive. The old table lacks what was written since.".to_owned();
+    [first].into_iter().chain(statements.iter().map(|statement| format!("  {statement};")))
+}

@@ -1,0 +1,88 @@
+//! `upgrade`.
+
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use hive_acid::internal::Registry;
+use hive_acid::{Error, ErrorKind, Obstacle, ObstacleKind, Result, TableName, Warehouse};
+
+use super::report::texts;
+use crate::args::Upgrade;
+use crate::context::Context;
+use crate::log::{self, count};
+use crate::print::Printer;
+
+pub async fn run(arguments: Upgrade, context: &Context) -> Result<()> {
+    let (printer, warehouse) = (Printer::new(&arguments.output, None), context.warehouse().await?);
+    if !warehouse.needs_buckets() {
+        return Err(Error::new(ErrorKind::Invalid, format_args!("{warehouse} is not the Metastore of a Hive 2")));
+    }
+    let (names, mut found, mut failed) = (tables(&arguments, warehouse).await?, Vec::new(), 0);
+    for name in &names {
+        match obstacles(warehouse, name, arguments.execute).await {
+            Ok(own) => found.extend(own.into_iter().map(|obstacle| (name, obstacle))),
+            Err(error) => {
+                tracing::error!("{name}: {error}");
+                failed += 1;
+            }
+        }
+    }
+    if !found.is_empty() || !printer.is_for_people() {
+        let blocks = BooleanArray::from_iter(found.iter().map(|(_, own)| Some(own.kind.blocks())));
+        let columns = [
+            ("table", texts(found.iter().map(|(name, _)| name))),
+            ("partition", texts(found.iter().map(|(_, own)| &own.partition))),
+            ("obstacle", texts(found.iter().map(|(_, own)| own.kind))),
+            ("blocks", Arc::new(blocks)),
+            ("detail", texts(found.iter().map(|(_, own)| &own.detail))),
+        ];
+        printer.columns(columns).await?;
+    }
+    let blocking = found.iter().filter(|(_, own)| own.kind.blocks()).count();
+    let summary =
+        format!("{} in the way of the upgrade, in {}", count(blocking, "obstacle"), count(names.len(), "table"));
+    match (failed, blocking) {
+        (1.., _) => Err(Error::new(
+            ErrorKind::Failed,
+            format_args!("{} failed, and there are {summary}", count(failed, "table")),
+        )),
+        (_, 1..) if arguments.execute => Err(Error::new(ErrorKind::Failed, format_args!("still {summary}"))),
+        _ => {
+            log::line(format_args!("found {summary}"));
+            Ok(())
+        }
+    }
+}
+
+async fn tables(arguments: &Upgrade, warehouse: &Warehouse) -> Result<Vec<TableName>> {
+    let databases = match (&arguments.table, &arguments.database) {
+        (Some(table), _) => return Ok(vec![table.clone()]),
+        (_, Some(database)) => vec![warehouse.database(database).await?.name],
+        _ => warehouse.databases().await?,
+    };
+    let mut names = Vec::new();
+    for database in databases {
+        for table in warehouse.tables(&database).await? {
+            names.push(TableName::new(&database, &table)?);
+        }
+    }
+    Ok(names)
+}
+
+async fn obstacles(warehouse: &Warehouse, name: &TableName, compacts: bool) -> Result<Vec<Obstacle>> {
+    let table = match warehouse.table(name).await {
+        // A view, or a table of a storage handler, has no deltas.
+        Err(error) if error.kind() == ErrorKind::Unsupported && !Registry(warehouse).is_transactional(name).await? => {
+            return Ok(Vec::new());
+        }
+        other => other?,
+    };
+    let found = table.upgrade_obstacles().await?;
+    let needy = found.iter().filter(|own| own.kind == ObstacleKind::NeedsCompaction).count();
+    if !compacts || needy == 0 {
+        return Ok(found);
+    }
+    table.compact_for_upgrade(&found).await?;
+    log::line(format_args!("compacted {} of {name}", count(needy, "partition")));
+    table.upgrade_obstacles().await
+}

@@ -1,0 +1,65 @@
+//! A scan, planned partition by partition.
+
+use super::snapshot::Origin;
+use super::{LISTING_THREADS, Scan};
+use crate::blocking;
+use crate::changes::Mark;
+use crate::error::Result;
+use crate::format::lazy_text::TextSyntax;
+use crate::metastore::{FileFormat, Partition};
+use crate::scan::plan::list_partition;
+use crate::scan::split::Split;
+use crate::storage::Location;
+use crate::table::AcidFormat;
+
+/// One partition of a scan.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// As the Metastore spells it. It is empty if the table has no partitions.
+    pub name: String,
+    /// Its directory.
+    pub location: Location,
+    /// What it is read from.
+    pub mark: Mark,
+    /// Its rows.
+    pub splits: Vec<Split>,
+}
+
+impl Scan {
+    /// As [`Self::plan`], with the partitions that are empty too.
+    #[doc(hidden)]
+    pub async fn parts(&self) -> Result<Vec<Part>> {
+        let (planner, snapshot) = (self.planner()?, self.snapshot());
+        let created = match &snapshot.origin {
+            Origin::Table { definition, .. } => Some(definition.created),
+            Origin::Directory(_) => None,
+        };
+        let part = move |partition: Partition| {
+            let (storage, view, spec) = (&planner.storage, &planner.view, &planner.plan.reading.spec);
+            let listing = list_partition(storage, &partition, view, spec.acid)?;
+            listing.check_history(storage, view)?;
+            // Before the splits, so that a file that changes in between counts as changed the next time.
+            let mut directories = Vec::new();
+            if listing.base().is_none() && !listing.originals.is_empty() {
+                directories.push((None, storage.visible_files(listing.originals.clone())?));
+            }
+            for (directory, _) in listing.live() {
+                let files = storage.visible_files(storage.list(&directory.entry.location)?)?;
+                directories.push((Some(directory.candidate.name), files));
+            }
+            // A text table's parameters include its statistics.
+            let format = match &partition.format {
+                FileFormat::Text(parameters) => format!("{:?}", TextSyntax::new(parameters).ok()),
+                other => format!("{other:?}"),
+            };
+            let basis = format!("{} {created:?} {format} {spec:?}", partition.location);
+            let has_ids = created.is_some() && spec.acid != Some(AcidFormat::NotTransactional);
+            let (mark, splits) =
+                (Mark::new(&basis, &view.write_ids, has_ids, &directories), planner.splits_of(&partition, &listing)?);
+            Ok(Part { name: partition.name, location: partition.location, mark, splits })
+        };
+        let parts = blocking::map(snapshot.partitions(&Default::default()).await?, LISTING_THREADS, part).await;
+        snapshot.confirm().await?;
+        parts
+    }
+}

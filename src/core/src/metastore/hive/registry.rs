@@ -1,0 +1,36 @@
+use hive_metastore_thrift::{self as wire, TMetastoreSyncClient};
+
+use super::{HiveMetastore, alter, convert};
+use crate::error::Result;
+use crate::metastore::{Alteration, Metastore, Registry, TableDefinition, TableName};
+
+impl Registry for HiveMetastore {
+    fn is_view(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.wire_table(name)?.kind.is_some_and(|kind| kind.ends_with("_VIEW")))
+    }
+
+    fn create_external(&mut self, table: &TableDefinition, classes: Option<[&str; 3]>) -> Result<()> {
+        let mut table = convert::table_to_wire(table, &self.identity.user)?;
+        table.kind = Some("EXTERNAL_TABLE".into());
+        table.parameters.get_or_insert_default().insert("EXTERNAL".into(), "TRUE".into());
+        if let Some((storage, [input, output, serde])) = table.storage.as_mut().zip(classes) {
+            (storage.input_format, storage.output_format) = (Some(input.into()), Some(output.into()));
+            storage.serde = Some(wire::SerDe { library: Some(serde.into()), parameters: Some([].into()) });
+        }
+        if self.capabilities()?.compaction_txns {
+            let claims = vec!["EXTREAD".to_owned(), "EXTWRITE".to_owned()];
+            let request = wire::CreateTableRequest::new(table, vec![], vec![], claims, "hive-acid".to_owned());
+            self.once(|stub| stub.create_table_req(request))
+        } else {
+            self.once(|stub| stub.create_table(table))
+        }
+    }
+
+    fn alter_external(&mut self, name: &TableName, change: &Alteration, expected: (&str, &str)) -> Result<()> {
+        self.once(|stub| alter::alter_external(stub, name, change, expected))
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+        self.once(|stub| alter::rename(stub, from, to))
+    }
+}

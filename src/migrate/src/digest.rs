@@ -1,0 +1,219 @@
+//! Checksums that do not depend on the order of rows, nor on the width of an integer or the kind of a string.
+//!
+//! Migrations store them, so the hashes must never change.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+};
+use hive_acid::{Field, Form, Result, Type};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::error::failed;
+
+const NULL: u64 = 0x6e75_6c6c_6e75_6c6c;
+
+/// Sums of hashes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub rows: u64,
+    pub columns: Vec<u64>,
+    /// It differs where values have only changed rows.
+    whole_rows: u64,
+}
+
+impl Digest {
+    pub fn empty(columns: usize) -> Self {
+        Self { rows: 0, columns: vec![0; columns], whole_rows: 0 }
+    }
+
+    /// Adds rows in the stored form, and gives the hash of each.
+    pub fn add(&mut self, rows: &RecordBatch, fields: &[Field]) -> Result<Vec<u64>> {
+        let mut whole = vec![0; rows.num_rows()];
+        for ((values, field), total) in rows.columns().iter().zip(fields).zip(&mut self.columns) {
+            if !values.data_type().equals_datatype(&field.ty.to_arrow(Form::Stored)) {
+                return Err(failed(format_args!("column {} is not in the stored form of {}", field.name, field.ty)));
+            }
+            let own = hashes(values, &field.ty);
+            *total = total.wrapping_add(sum(&own));
+            chain_each(&mut whole, &own);
+        }
+        self.rows += whole.len() as u64;
+        self.whole_rows = self.whole_rows.wrapping_add(sum(&whole));
+        Ok(whole)
+    }
+
+    #[must_use]
+    pub fn and(mut self, other: &Self) -> Self {
+        self.columns.iter_mut().zip(&other.columns).for_each(|(own, other)| *own = own.wrapping_add(*other));
+        Self { rows: self.rows + other.rows, whole_rows: self.whole_rows.wrapping_add(other.whole_rows), ..self }
+    }
+
+    pub fn differing_columns(&self, other: &Self, fields: &[Field]) -> Vec<String> {
+        let pairs = self.columns.iter().zip(&other.columns).zip(fields);
+        pairs.filter(|((own, other), _)| own != other).map(|(_, field)| field.name.clone()).collect()
+    }
+
+    /// Says how `found` is not this, if it is not.
+    pub fn mismatch(&self, found: &Self, fields: &[Field]) -> Option<String> {
+        match self.differing_columns(found, fields) {
+            _ if self == found => None,
+            _ if self.rows != found.rows => Some(format!("it has {} rows, not {}", found.rows, self.rows)),
+            columns if columns.is_empty() => Some("its values are in other rows".to_owned()),
+            columns => Some(format!("it has other values of {}", columns.join(", "))),
+        }
+    }
+}
+
+/// The type whose values hash as those of `ty` do.
+pub fn comparable(ty: &Type) -> Type {
+    match ty {
+        _ if ty.is_integer() => Type::BigInt,
+        _ if ty.is_text() => Type::String,
+        Type::Instant => Type::Timestamp,
+        Type::Decimal { scale, .. } => Type::Decimal { precision: 38, scale: *scale },
+        Type::Array(item) => Type::Array(comparable(item).into()),
+        Type::Map(key, value) => Type::Map(comparable(key).into(), comparable(value).into()),
+        Type::Struct(_) | Type::Union(_) => Type::Struct(
+            ty.members().iter().map(|own| Field::new(own.name.to_lowercase(), comparable(&own.ty))).collect(),
+        ),
+        other => other.clone(),
+    }
+}
+
+/// SplitMix64's step.
+fn mix(value: u64) -> u64 {
+    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ value >> 31
+}
+
+fn chain(earlier: u64, next: u64) -> u64 {
+    mix(earlier.rotate_left(23) ^ next)
+}
+
+fn chain_each(earlier: &mut [u64], next: &[u64]) {
+    earlier.iter_mut().zip(next).for_each(|(earlier, next)| *earlier = chain(*earlier, *next));
+}
+
+fn sum(hashes: &[u64]) -> u64 {
+    hashes.iter().fold(0, |total, hash| total.wrapping_add(*hash))
+}
+
+fn numbers<T: ArrowPrimitiveType>(values: &ArrayRef, bits: impl Fn(T::Native) -> u64) -> Vec<u64> {
+    values.as_primitive::<T>().values().iter().map(|&value| mix(bits(value))).collect()
+}
+
+fn float_bits(value: f64) -> u64 {
+    if value.is_nan() { u64::MAX } else { value.to_bits() }
+}
+
+fn hashes(values: &ArrayRef, ty: &Type) -> Vec<u64> {
+    let groups = |offsets: &[i32], items: &[u64], fold: fn(&[u64]) -> u64| {
+        offsets.windows(2).map(|ends| mix(fold(&items[ends[0] as usize..ends[1] as usize]))).collect()
+    };
+    let mut all: Vec<u64> = match ty {
+        Type::Boolean => values.as_boolean().values().iter().map(|value| mix(value.into())).collect(),
+        Type::TinyInt => numbers::<Int8Type>(values, |value| value as u64),
+        Type::SmallInt => numbers::<Int16Type>(values, |value| value as u64),
+        Type::Int => numbers::<Int32Type>(values, |value| value as u64),
+        Type::BigInt => numbers::<Int64Type>(values, |value| value as u64),
+        Type::Date => numbers::<Date32Type>(values, |value| value as u64),
+        Type::Float => numbers::<Float32Type>(values, |value| float_bits(value.into())),
+        Type::Double => numbers::<Float64Type>(values, float_bits),
+        Type::Decimal { .. } | Type::Timestamp | Type::Instant => {
+            numbers::<Decimal128Type>(values, |value| value as u64 ^ mix((value >> 64) as u64))
+        }
+        Type::Array(item) => {
+            let list = values.as_list::<i32>();
+            let in_order = |items: &[u64]| items.iter().copied().fold(0, chain);
+            groups(list.value_offsets(), &hashes(list.values(), item), in_order)
+        }
+        Type::Map(key, value) => {
+            let (map, mut entries) = (values.as_map(), hashes(values.as_map().keys(), key));
+            chain_each(&mut entries, &hashes(map.values(), value));
+            groups(map.value_offsets(), &entries, sum)
+        }
+        Type::Struct(_) | Type::Union(_) => {
+            let (mut whole, members) = (vec![0; values.len()], values.as_struct().columns().iter().zip(ty.members()));
+            members.for_each(|(values, member)| chain_each(&mut whole, &hashes(values, &member.ty)));
+            whole
+        }
+        _ => {
+            let (bytes, is_padded) = (values.as_binary::<i32>(), matches!(ty, Type::Char(_)));
+            let hash = |mut value: &[u8]| {
+                while is_padded && let [rest @ .., b' '] = value {
+                    value = rest;
+                }
+                XxHash3_64::oneshot(value)
+            };
+            (0..bytes.len()).map(|row| hash(bytes.value(row))).collect()
+        }
+    };
+    if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
+        all.iter_mut().zip(nulls).filter(|(_, is_valid)| !is_valid).for_each(|(hash, _)| *hash = NULL);
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use hive_acid::Conversion;
+    use hive_acid::internal::{arrow_schema, batch, conform};
+
+    use super::*;
+
+    fn digest(columns: &str, rows: &str) -> Digest {
+        let fields = Field::parse_list(columns).unwrap();
+        let reader = arrow::json::ReaderBuilder::new(arrow_schema(&fields, Form::Presented));
+        let read = reader.build(rows.as_bytes()).unwrap().next().unwrap().unwrap();
+        let stored = read.columns().iter().zip(&fields).map(|(own, field)| conform(own, &field.ty, Conversion::Exact));
+        let stored = stored.map(Result::unwrap).collect();
+        let mut digest = Digest::empty(fields.len());
+        digest.add(&batch(&arrow_schema(&fields, Form::Stored), stored, read.num_rows()).unwrap(), &fields).unwrap();
+        digest
+    }
+
+    #[test]
+    fn order_width_and_padding_do_not_count() {
+        assert_eq!(
+            digest("a tinyint, b char(4), m map<string,int>", r#"{"a":-1,"b":"x","m":{"k":1,"l":2}} {"a":2}"#),
+            digest("a bigint, b string, m map<string,int>", r#"{"a":2} {"a":-1,"b":"x","m":{"l":2,"k":1}}"#),
+        );
+    }
+
+    #[test]
+    fn every_other_difference_does() {
+        for (columns, one, other) in [
+            ("a int", r#"{"a":0}"#, "{}"),
+            ("a int", r#"{"a":1} {"a":3}"#, r#"{"a":2} {"a":2}"#),
+            ("a int", r#"{"a":1} {"a":1}"#, r#"{"a":2} {"a":2}"#),
+            ("a string", r#"{"a":"x "}"#, r#"{"a":"x"}"#),
+            ("a string", r#"{"a":""}"#, "{}"),
+            ("a double", r#"{"a":0.0}"#, r#"{"a":-0.0}"#),
+            ("a array<int>", r#"{"a":[1,2]}"#, r#"{"a":[2,1]}"#),
+            ("a array<int>", r#"{"a":[]}"#, r#"{"a":[null]}"#),
+            ("a array<array<int>>", r#"{"a":[[1],[]]}"#, r#"{"a":[[],[1]]}"#),
+            ("a map<string,int>", r#"{"a":{"k":1,"l":2}}"#, r#"{"a":{"k":2,"l":1}}"#),
+            ("a struct<x:int,y:int>", r#"{"a":{"x":1}}"#, r#"{"a":{"y":1}}"#),
+            ("a struct<x:int>", r#"{"a":{}}"#, "{}"),
+            ("a int, b int", r#"{"a":1,"b":1} {"a":2,"b":2}"#, r#"{"a":1,"b":2} {"a":2,"b":1}"#),
+        ] {
+            assert_ne!(digest(columns, one), digest(columns, other), "{one} and {other}");
+        }
+    }
+
+    /// The first outputs of SplitMix64 from seed 0, and XXH3 of no bytes, as their authors publish them.
+    #[test]
+    fn the_hashes_are_the_published_ones() {
+        assert_eq!(
+            hashes(&(Arc::new(arrow::array::Int32Array::from(vec![0])) as ArrayRef), &Type::Int),
+            [0xe220_a839_7b1d_cdaf]
+        );
+        assert_eq!(digest("a string", r#"{"a":""}"#).columns, [0x2d06_8005_38d3_94c2]);
+    }
+}

@@ -1,0 +1,44 @@
+//! A checked way out of Hive ACID, and from one Hive to another.
+//!
+//! [`migrate`] brings a destination up to one snapshot of a table, and reads back what it wrote. Called again, it moves
+//! only the partitions that have changed. [`diff`] compares any two such tables.
+//!
+//! ```
+//! use hive_acid::{Column, Location, Settings, TableDefinition, TableName, Warehouse};
+//! use hive_acid_migrate::{Destination, Format, MigrateOptions, Source, migrate};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! let warehouse = Warehouse::embedded(directory.path().join("warehouse"), Settings::default()).await?;
+//! let name: TableName = "orders".parse()?;
+//! warehouse.create_table(TableDefinition::new(name.clone(), Column::parse_list("id int")?)).await?;
+//!
+//! let to = Destination::location(warehouse.storage().clone(), Location::local(directory.path().join("export"))?);
+//! let step = async move { migrate(&Source::Table(warehouse, name), &to, &MigrateOptions::new(Format::Parquet)).await };
+//! assert_eq!(tokio::spawn(step).await??.rows(), Some(0));
+//! # Ok(())
+//! # }
+//! ```
+
+mod contents;
+mod cutover;
+mod diff;
+mod digest;
+mod error;
+mod mapping;
+mod migration;
+mod options;
+mod partition;
+mod plan;
+mod report;
+mod source;
+mod state;
+mod target;
+mod work;
+
+pub use diff::{Compared, DiffOptions, Difference, PartitionDifference, Row, UnmatchedColumn, diff};
+pub use migration::{is_view, migrate};
+pub use options::{Destination, Format, Loss, MigrateOptions, Source, Timestamps};
+pub use report::{Action, ColumnMapping, Cutover, LossFound, PartitionReport, Report};
+pub use work::Progress;

@@ -1,0 +1,24 @@
+//! Between a partition's name and its values, which are in the stored form.
+
+use arrow::array::ArrayRef;
+use hive_acid::internal::{partition_names, partition_values};
+use hive_acid::{Field, Result, Type};
+
+/// An instant is named by its time in UTC.
+pub fn without_zones(columns: &[Field]) -> Vec<Field> {
+    let plain =
+        |own: &Field| Field::new(&own.name, if own.ty == Type::Instant { Type::Timestamp } else { own.ty.clone() });
+    columns.iter().map(plain).collect()
+}
+
+pub fn values(columns: &[Field], name: &str) -> Result<Vec<ArrayRef>> {
+    partition_values(&without_zones(columns), name)
+}
+
+pub fn name(columns: &[Field], values: &[ArrayRef]) -> Result<String> {
+    Ok(partition_names(&without_zones(columns), values, 0..1)?.concat())
+}
+
+pub fn describe(name: &str) -> String {
+    if name.is_empty() { "the table".to_owned() } else { format!("partition {name}") }
+}

@@ -1,0 +1,136 @@
+//! Our file systems as the object store that Delta's library keeps its log in.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use hive_acid::internal::{Entry, locked};
+use hive_acid::{Error, ErrorKind, Location};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+use crate::error::invalid;
+use crate::state::State;
+
+/// Its paths are below the table's directory. It adds files, and neither replaces nor removes one.
+#[derive(Debug)]
+pub struct LogFiles {
+    state: State,
+    /// The library asks for each file by name, and a file system tells lengths only in listings.
+    seen: Arc<Mutex<BTreeMap<Path, ObjectMeta>>>,
+}
+
+impl LogFiles {
+    pub fn new(state: &State) -> Self {
+        Self { state: state.clone(), seen: Default::default() }
+    }
+
+    fn locate(&self, path: &Path) -> Location {
+        self.state.root.join(path)
+    }
+
+    /// Not of its subdirectories, which a log has only for files that others name.
+    fn files_in(&self, directory: Path) -> impl Future<Output = Result<Vec<ObjectMeta>>> + use<> {
+        let (state, location, seen) = (self.state.clone(), self.locate(&directory), self.seen.clone());
+        async move {
+            let entries = state.with(move |state| state.storage.list_if_there(&location)).await;
+            let entries = entries.map_err(|error| convert(error, &directory))?.unwrap_or_default();
+            let describe = |entry: Entry| ObjectMeta {
+                location: directory.clone().join(entry.name.as_str()),
+                last_modified: entry.modified.into(),
+                size: entry.length,
+                e_tag: None,
+                version: None,
+            };
+            let files = Vec::from_iter(entries.into_iter().filter(|entry| !entry.is_directory).map(describe));
+            locked(&seen).extend(files.iter().map(|file| (file.location.clone(), file.clone())));
+            Ok(files)
+        }
+    }
+
+    async fn describe(&self, path: &Path) -> Result<ObjectMeta> {
+        let known = || locked(&self.seen).get(path).cloned();
+        if known().is_none() {
+            self.files_in(path.parent().unwrap_or_default()).await?;
+        }
+        known().ok_or_else(|| convert(Error::new(ErrorKind::NotFound, "it does not exist"), path))
+    }
+}
+
+fn convert(error: Error, path: &Path) -> object_store::Error {
+    match error.kind() {
+        ErrorKind::NotFound => object_store::Error::NotFound { path: path.to_string(), source: error.into() },
+        ErrorKind::AlreadyExists => object_store::Error::AlreadyExists { path: path.to_string(), source: error.into() },
+        _ => object_store::Error::Generic { store: "file system", source: error.into() },
+    }
+}
+
+fn needless(operation: &str) -> object_store::Error {
+    object_store::Error::NotImplemented { operation: operation.to_owned(), implementer: "a migration".to_owned() }
+}
+
+impl fmt::Display for LogFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.state.root.fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for LogFiles {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        if options.mode != PutMode::Create {
+            return Err(needless("replacing a file"));
+        }
+        let (file, directory) = (self.locate(path), self.locate(&path.parent().unwrap_or_default()));
+        let create = move |state: &State| {
+            state.storage.create_directory(&directory).and_then(|()| state.create_whole(&file, &Bytes::from(payload)))
+        };
+        self.state.with(create).await.map_err(|error| convert(error, path))?;
+        Ok(PutResult { e_tag: None, version: None })
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let (meta, file) = (self.describe(path).await?, self.locate(path));
+        let range = match options.range {
+            _ if options.head => 0..0,
+            Some(range) => range.as_range(meta.size).map_err(|error| convert(invalid(error), path))?,
+            None => 0..meta.size,
+        };
+        let wanted = range.clone();
+        let bytes = self.state.with(move |state| state.storage.open(&file)?.read(wanted)).await;
+        let payload =
+            GetResultPayload::Stream(stream::iter([Ok(bytes.map_err(|error| convert(error, path))?)]).boxed());
+        Ok(GetResult { payload, meta, range, attributes: Default::default() })
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let files = stream::once(self.files_in(prefix.cloned().unwrap_or_default()));
+        files.map_ok(|files| stream::iter(files).map(Ok)).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        Ok(ListResult {
+            common_prefixes: Vec::new(),
+            objects: self.files_in(prefix.cloned().unwrap_or_default()).await?,
+        })
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        Err(needless("writing a file in parts"))
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        paths.map(|_| Err(needless("removing a file"))).boxed()
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        Err(needless("copying a file"))
+    }
+}

@@ -1,0 +1,136 @@
+//! Which metadata file is an Iceberg table's current one: the one that the Metastore names, or else the newest.
+
+use std::collections::BTreeMap;
+
+use hive_acid::internal::Registry;
+use hive_acid::{Column, Error, ErrorKind, Location, Result, TableDefinition, Type};
+use uuid::Uuid;
+
+use super::uri;
+use crate::error::{invalid, written_by_others};
+use crate::plan::Run;
+use crate::state::State;
+use crate::target::CatalogEntry;
+
+pub const METADATA_DIRECTORY: &str = "metadata";
+const POINTER: &str = "metadata_location";
+const HINT: &str = "version-hint.text";
+const HIVE_4_HANDLER: &str = "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler";
+const HIVE_4_CLASSES: [&str; 3] = [
+    "org.apache.iceberg.mr.hive.HiveIcebergInputFormat",
+    "org.apache.iceberg.mr.hive.HiveIcebergOutputFormat",
+    "org.apache.iceberg.mr.hive.HiveIcebergSerDe",
+];
+/// An earlier Hive lacks Iceberg's classes. With these it can still describe, rename and drop the table, and not read it.
+const ABSTRACT_CLASSES: [&str; 3] = [
+    "org.apache.hadoop.mapred.FileInputFormat",
+    "org.apache.hadoop.mapred.FileOutputFormat",
+    "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
+];
+
+/// As it is spelled there, if the table is Iceberg's.
+pub fn named_in(table: &TableDefinition) -> Option<&String> {
+    let is_iceberg = table.properties.get("table_type").is_some_and(|kind| kind.eq_ignore_ascii_case("iceberg"));
+    table.properties.get(POINTER).filter(|_| is_iceberg)
+}
+
+/// Of `v7.metadata.json` or `00007-UUID.metadata.json`.
+fn version(file: &str) -> Option<u64> {
+    let stem = file.rsplit('/').next()?.strip_suffix(".metadata.json")?;
+    stem.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
+}
+
+pub fn newest_in(state: &State) -> Result<Option<String>> {
+    let entries = state.storage.list_if_there(&state.root.join(METADATA_DIRECTORY))?.unwrap_or_default();
+    let mut files =
+        Vec::from_iter(entries.into_iter().filter_map(|entry| Some((version(&entry.name)?, entry.location))));
+    files.sort();
+    match files.as_slice() {
+        [.., one, other] if one.0 == other.0 => {
+            Err(invalid(format_args!("it has version {} twice, and only its catalog knows which counts", one.0))
+                .at(&state.root))
+        }
+        files => Ok(files.last().map(|(_, location)| uri(location))),
+    }
+}
+
+pub async fn current(state: &State, entry: Option<&CatalogEntry>) -> Result<Option<String>> {
+    let Some(CatalogEntry { catalog, name, .. }) = entry else { return state.with(newest_in).await };
+    let table = Registry(catalog).definition(name).await?;
+    table
+        .map(|table| named_in(&table).cloned().ok_or_else(|| written_by_others(name, "it is no Iceberg table")))
+        .transpose()
+}
+
+/// Writes `metadata`, and makes it current in place of `previous`.
+pub async fn advance(
+    state: &State,
+    entry: Option<&CatalogEntry>,
+    run: &Run<'_>,
+    previous: Option<&String>,
+    metadata: Vec<u8>,
+) -> Result<()> {
+    let number = previous.and_then(|file| version(file)).map_or(1, |number| number.saturating_add(1));
+    let stem = if entry.is_some() { format!("{number:05}-{}", Uuid::new_v4()) } else { format!("v{number}") };
+    let file = state.root.join(METADATA_DIRECTORY).join(format_args!("{stem}.metadata.json"));
+    let pointer = uri(&file);
+    let taken = |error: Error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Error::new(ErrorKind::Conflict, "someone else has committed meanwhile").at(&state.root)
+        }
+        _ => error,
+    };
+    state.with(move |state| state.create_whole(&file, &metadata)).await.map_err(taken)?;
+    match (entry, previous) {
+        (None, _) => Ok(()),
+        (Some(entry), None) => create(entry, &state.root, run, pointer).await.map_err(taken),
+        (Some(CatalogEntry { catalog, name, .. }), Some(previous)) => {
+            let changes = [(POINTER, pointer), ("previous_metadata_location", previous.clone())];
+            let changes = BTreeMap::from(changes.map(|(key, value)| (key.to_owned(), Some(value))));
+            Registry(catalog).replace_properties(name, (POINTER, previous.clone()), changes).await
+        }
+    }
+}
+
+/// Tells the readers of a table with no catalog where to start.
+pub fn write_hint(state: &State) -> Result<()> {
+    let (hint, Some(number)) =
+        (state.root.join(METADATA_DIRECTORY).join(HINT), newest_in(state)?.and_then(|own| version(&own)))
+    else {
+        return Ok(());
+    };
+    let entries = state.storage.list(&state.root.join(METADATA_DIRECTORY))?;
+    let written = entries.iter().find(|entry| entry.name == HINT).map(|entry| state.storage.read_all(entry));
+    if written.transpose()?.is_some_and(|text| text == number.to_string()) {
+        return Ok(());
+    }
+    state.storage.remove(&hint).and_then(|()| state.create_whole(&hint, number.to_string().as_bytes()))
+}
+
+async fn create(entry: &CatalogEntry, root: &Location, run: &Run<'_>, pointer: String) -> Result<()> {
+    let registry = Registry(&entry.catalog);
+    let for_hive = |column: &Column| {
+        let mut column = column.clone();
+        column.ty = if registry.is_hive_4() { column.ty } else { without_zones(&column.ty) };
+        column
+    };
+    let mut table = TableDefinition::new(entry.name.clone(), run.mapping.target.all().map(for_hive).collect());
+    let handler = registry.is_hive_4().then(|| ("storage_handler", HIVE_4_HANDLER.to_owned()));
+    let properties = [("table_type", "ICEBERG".to_owned()), (POINTER, pointer)].into_iter().chain(handler);
+    let properties = properties.chain(run.source.comment().map(|comment| ("comment", comment.clone())));
+    (table.properties, table.location) =
+        (properties.map(|(key, value)| (key.to_owned(), value)).collect(), Some(root.clone()));
+    registry.create_external(table, Some(if registry.is_hive_4() { HIVE_4_CLASSES } else { ABSTRACT_CLASSES })).await
+}
+
+fn without_zones(ty: &Type) -> Type {
+    match ty {
+        Type::Instant => Type::Timestamp,
+        Type::Array(item) => Type::Array(without_zones(item).into()),
+        Type::Map(key, value) => Type::Map(without_zones(key).into(), without_zones(value).into()),
+        Type::Struct(members) => {
+            Type::Struct(members.iter().map(|own| hive_acid::Field::new(&own.name, without_zones(&own.ty))).collect())
+        }
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,127 @@
+//! An Iceberg table's current snapshot, read from its metadata and manifests.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Read;
+use std::sync::Arc;
+
+use hive_acid::internal::PlainFiles;
+use hive_acid::{Error, ErrorKind, Field, FileFormat, Location, Result, Storage};
+use iceberg::spec::{
+    DataContentType, DataFile, DataFileFormat, Manifest, ManifestList, NestedField, TableMetadata, Transform,
+};
+
+use super::values;
+use crate::contents::{FileLayout, Listed};
+use crate::error::unsupported;
+
+/// A data file of the snapshot, with the numbers that it has inherited.
+#[derive(Clone)]
+pub struct LiveFile {
+    pub file: DataFile,
+    pub snapshot_id: i64,
+    pub sequence_number: i64,
+    pub file_sequence_number: i64,
+    spec_id: i32,
+}
+
+pub struct IcebergTable {
+    /// The URI of its metadata.
+    pub pointer: String,
+    pub metadata: TableMetadata,
+    pub files: Vec<LiveFile>,
+}
+
+/// Metadata files are named by their URIs alone, and a file system tells lengths only in listings.
+fn parse<T, E: Display>(
+    storage: &Storage,
+    uri: &str,
+    length: Option<u64>,
+    parse: impl Fn(&[u8]) -> Result<T, E>,
+) -> Result<T> {
+    let (location, mut bytes): (Location, _) = (uri.parse()?, Vec::new());
+    let find = || {
+        let (directory, name) = uri.rsplit_once('/').unwrap_or_default();
+        let entry = storage.list(&directory.parse()?)?.into_iter().find(|entry| entry.name == name);
+        entry
+            .map(|entry| entry.length)
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, "it does not exist").at(&location))
+    };
+    storage.open(&location)?.into_reader(length.map_or_else(find, Ok)?).read_to_end(&mut bytes)?;
+    parse(&bytes)
+        .map_err(|error| Error::new(ErrorKind::Damaged, format_args!("it is not Iceberg's: {error}")).at(&location))
+}
+
+impl IcebergTable {
+    /// It blocks.
+    pub fn read(storage: &Storage, pointer: String) -> Result<Self> {
+        if pointer.ends_with(".gz.metadata.json") {
+            return Err(unsupported("compressed Iceberg metadata").at(pointer));
+        }
+        let metadata: TableMetadata = parse(storage, &pointer, None, |bytes| serde_json::from_slice(bytes))?;
+        let mut files = Vec::new();
+        if let Some(snapshot) = metadata.current_snapshot() {
+            let read_list = |bytes: &[u8]| ManifestList::parse_with_version(bytes, metadata.format_version());
+            for listed in parse(storage, snapshot.manifest_list(), None, read_list)?.entries() {
+                let length = u64::try_from(listed.manifest_length).ok();
+                let manifest = parse(storage, &listed.manifest_path, length, Manifest::parse_avro)?;
+                files.extend(manifest.entries().iter().filter(|entry| entry.is_alive()).map(|entry| LiveFile {
+                    file: entry.data_file.clone(),
+                    snapshot_id: entry.snapshot_id.unwrap_or(listed.added_snapshot_id),
+                    sequence_number: entry.sequence_number.unwrap_or(listed.sequence_number),
+                    file_sequence_number: entry.file_sequence_number.unwrap_or(listed.sequence_number),
+                    spec_id: listed.partition_spec_id,
+                }));
+            }
+        }
+        Ok(Self { pointer, metadata, files })
+    }
+
+    /// Our readers find a file's columns by their names, and apply no delete files.
+    fn check_readable(&self) -> Result<()> {
+        let current = self.metadata.current_schema();
+        let is_renamed = |(id, name): (&i32, &String)| {
+            current.name_by_field_id(*id).is_some_and(|now| now != name)
+                || current.field_id_by_name(name).is_some_and(|now| now != *id)
+        };
+        let has = |is_so: fn(&DataFile) -> bool| self.files.iter().any(|live| is_so(&live.file));
+        let is_imported = self.metadata.properties().contains_key("schema.name-mapping.default");
+        let obstacles = [
+            (has(|file| file.content_type() != DataContentType::Data), "delete files"),
+            (has(|file| file.file_format() != DataFileFormat::Parquet), "files that are not Parquet"),
+            (
+                self.metadata.schemas_iter().flat_map(|own| own.field_id_to_name_map()).any(is_renamed),
+                "renamed columns",
+            ),
+            (is_imported && !self.metadata.default_partition_spec().is_unpartitioned(), "imported partitions"),
+        ];
+        match obstacles.into_iter().find(|(is_there, _)| *is_there) {
+            Some((_, what)) => Err(unsupported(format_args!("reading an Iceberg table with {what}")).at(&self.pointer)),
+            None => Ok(()),
+        }
+    }
+
+    /// It counts as having no partitions unless all its files are partitioned by the values of the same columns.
+    pub fn listed(&self) -> Result<Listed> {
+        self.check_readable()?;
+        let (schema, spec) = (self.metadata.current_schema(), self.metadata.default_partition_spec());
+        let hive_field = |field: &NestedField| Ok(Field::new(field.name.to_lowercase(), values::hive_type(field)?));
+        let fields: Vec<Field> =
+            schema.as_struct().fields().iter().map(|own| hive_field(own)).collect::<Result<_>>()?;
+        let sources = spec
+            .fields()
+            .iter()
+            .map(|own| schema.as_struct().field_by_id(own.source_id).filter(|_| own.transform == Transform::Identity));
+        let is_uniform = self.files.iter().all(|live| live.spec_id == spec.spec_id());
+        let sources = sources.collect::<Option<Vec<_>>>().filter(|_| is_uniform).unwrap_or_default();
+        let partition_columns: Vec<Field> = sources.into_iter().map(|own| hive_field(own)).collect::<Result<_>>()?;
+        let mut files: BTreeMap<String, Vec<_>> = BTreeMap::new();
+        for LiveFile { file, .. } in &self.files {
+            let partition = values::partition_of(&partition_columns, file.partition())?;
+            files.entry(partition).or_default().push((file.file_path().parse()?, file.file_size_in_bytes()));
+        }
+        let layout =
+            FileLayout { files: PlainFiles::new(FileFormat::Parquet, fields.clone()), fields, named: Vec::new() };
+        Ok(Listed { layout: Arc::new(layout), partition_columns, files })
+    }
+}

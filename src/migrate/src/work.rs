@@ -1,0 +1,117 @@
+//! Work that blocks, a few pieces at a time.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+use futures::{StreamExt, TryStreamExt, stream};
+use hive_acid::Result;
+use hive_acid::internal::{cores, off_thread};
+use tokio::sync::Semaphore;
+
+use crate::contents::Piece;
+use crate::digest::Digest;
+use crate::error::failed;
+
+/// How far a migration or a comparison has come. Any thread may look.
+#[derive(Debug, Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Progress {
+    /// How many bytes have been read, and how many are known to need it.
+    pub fn bytes(&self) -> (u64, u64) {
+        (self.done.load(Relaxed), self.total.load(Relaxed))
+    }
+}
+
+#[derive(Debug)]
+pub struct Work {
+    pub jobs: usize,
+    free: Semaphore,
+    progress: Arc<Progress>,
+}
+
+/// Reads pieces for one job, and fails once no one waits for that.
+pub struct Reader {
+    is_abandoned: Arc<AtomicBool>,
+    progress: Arc<Progress>,
+}
+
+struct Abandon(Arc<AtomicBool>);
+
+impl Drop for Abandon {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Reader {
+    pub fn read_uncounted(&self, piece: Piece, mut each: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        piece
+            .read()?
+            .try_for_each(|rows| if self.is_abandoned.load(Relaxed) { Err(failed("stopped")) } else { each(rows?) })
+    }
+
+    pub fn read(&self, piece: Piece, each: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let bytes = piece.bytes();
+        self.read_uncounted(piece, each)?;
+        self.progress.done.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+}
+
+impl Work {
+    pub fn new(jobs: Option<NonZeroUsize>, progress: &Arc<Progress>) -> Self {
+        let jobs = jobs.map_or_else(cores, NonZeroUsize::get).min(1024);
+        Self { jobs, free: Semaphore::new(jobs), progress: Arc::clone(progress) }
+    }
+
+    /// Adds to the total of the progress.
+    pub fn expect(&self, bytes: u64) {
+        self.progress.total.fetch_add(bytes, Relaxed);
+    }
+
+    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&Reader) -> Result<T> + Send + 'static) -> Result<T> {
+        let _turn = self.free.acquire().await.map_err(failed)?;
+        let abandon = Abandon(Arc::default());
+        let reader = Reader { is_abandoned: Arc::clone(&abandon.0), progress: Arc::clone(&self.progress) };
+        off_thread(move || job(&reader)).await
+    }
+
+    /// Drives enough of `futures` at once to keep every job busy. Their results come in no order.
+    pub async fn all<T>(&self, futures: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+        stream::iter(futures).buffer_unordered(2 * self.jobs).try_collect().await
+    }
+
+    /// Gives each piece a copy of `start`, which `add` brings its rows into.
+    pub async fn fold<T: Clone + Send + 'static>(
+        &self,
+        pieces: Vec<Piece>,
+        start: T,
+        add: impl Fn(&mut T, RecordBatch) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<Vec<T>> {
+        self.expect(pieces.iter().map(Piece::bytes).sum());
+        let job = |piece| {
+            let (mut state, add) = (start.clone(), add.clone());
+            self.run(move |reader| reader.read(piece, |rows| add(&mut state, rows)).map(|()| state))
+        };
+        let jobs = Vec::from_iter(pieces.into_iter().map(job));
+        self.all(jobs).await
+    }
+
+    /// `prepare` gives the rows that count, which have `fields`.
+    pub async fn digest(
+        &self,
+        pieces: Vec<Piece>,
+        fields: Vec<hive_acid::Field>,
+        prepare: impl Fn(RecordBatch) -> Result<RecordBatch> + Clone + Send + 'static,
+    ) -> Result<Digest> {
+        let (empty, fields) = (Digest::empty(fields.len()), Arc::<[_]>::from(fields));
+        let add = move |digest: &mut Digest, rows| digest.add(&prepare(rows)?, &fields).map(drop);
+        Ok(self.fold(pieces, empty.clone(), add).await?.iter().fold(empty, Digest::and))
+    }
+}
