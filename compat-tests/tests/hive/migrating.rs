@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
 use hive_acid::conformance::Subject;
+use hive_acid::internal::Registry;
 use hive_acid_suite::compare::{assert_same, sorted};
 use hive_acid_suite::files::copy;
 use hive_acid_suite::hive::{Generation, Hive};
@@ -29,6 +30,11 @@ pub fn scenarios() -> Vec<Scenario> {
             "migrate-cutover",
             "feature Migrate: a cutover loses no insert that Hive has confirmed",
             under_fire,
+        ),
+        Scenario::of_code(
+            "migrate-cut-off",
+            "feature Migrate: a cutover that was cut off is finished by the next",
+            cut_off,
         ),
         Scenario::of_code(
             "migrate-to-hive-4",
@@ -83,7 +89,8 @@ fn to_iceberg(workspace: &mut Workspace) {
 
     workspace.hive.sql("DELETE FROM t WHERE id = 2 AND p = 1");
     let (last, cutover) = (workspace.hive.sql(ALL), ["--to", "iceberg", "--cutover"]);
-    let report = migrate(workspace, "new", &cutover);
+    let (directory, report) = (workspace.location("t"), migrate(workspace, "new", &cutover));
+    assert_eq!(workspace.location("new"), directory);
     assert_eq!(actions(&report), "p=1 moved, p=2 unchanged, p=4 unchanged");
     let mut request = iceberg_table(workspace, "t");
     same(&readers.rows(&request), &last, "the new table");
@@ -140,8 +147,41 @@ fn under_fire(workspace: &mut Workspace) {
     assert_same(&sorted(workspace.hive.sql(ALL)), &sorted(&expected), "the new table");
     let old = sorted(workspace.hive.sql("SELECT * FROM new"));
     assert!(!old.is_empty() && old.len() < expected.len(), "{old:?}");
+    assert!(workspace.location("t").ends_with("new") && workspace.location("new").ends_with("t"));
     go_back(workspace, &report);
     assert_same(&sorted(workspace.hive.sql(ALL)), &old, "after going back");
+    assert!(workspace.location("t").ends_with("t") && workspace.location("new").ends_with("new"));
+}
+
+/// A run is cut off after each of the renames.
+fn cut_off(workspace: &mut Workspace) {
+    for done in 1..=3 {
+        let [table, new] = ["t", "new"].map(|name| format!("{name}{done}"));
+        workspace.sql(&format!("CREATE TABLE {table} (id int) {ACID}; INSERT INTO {table} VALUES ({done})"));
+        let [source, destination] = [&table, &new].map(|name| workspace.name(name).to_string());
+        workspace.run(&["migrate", &source, &destination, "--to", "hive"]);
+        let [old_aside, new_aside] = ["old", "new"].map(|which| format!("{table}_hive_acid_{which}"));
+        let [old_directory, new_directory] =
+            [&table, &new].map(|name| workspace.table(name).definition().location.clone().unwrap());
+        let renames = [
+            (&new, &new_aside, new_directory.join("_hive_acid_cutover")),
+            (&table, &old_aside, old_directory.join("_hive_acid_cutover")),
+            (&new_aside, &table, new_directory.clone()),
+        ];
+        for (from, to, location) in renames.into_iter().take(done) {
+            let (from, to) = (workspace.name(from), workspace.name(to));
+            workspace.runtime.block_on(Registry(&workspace.warehouse).rename(&from, &to, location)).unwrap();
+        }
+        let listed =
+            workspace.runtime.block_on(hive_acid_migrate::tables(&workspace.warehouse, &workspace.database)).unwrap();
+        assert!(listed.contains(&workspace.name(&table)) && listed.len() == 2 * done - 1, "{listed:?}");
+        workspace.run(&["migrate", &source, &destination, "--to", "hive", "--cutover"]);
+        for (name, directory) in [(&table, new_directory), (&new, old_directory)] {
+            assert_eq!(workspace.table(name).definition().location, Some(directory));
+            assert_eq!(workspace.hive.sql(&format!("SELECT * FROM {name}")), [json!([done])]);
+        }
+    }
+    assert_eq!(workspace.hive.sql("SHOW TABLES").len(), 6);
 }
 
 fn across(workspace: &mut Workspace) {
@@ -163,18 +203,16 @@ fn across(workspace: &mut Workspace) {
         new.hive.sql("DELETE FROM t WHERE id = 1");
         assert_eq!(new.hive.sql(ALL).len(), expected.len() - 1);
 
-        let listed = |flags: &[&str]| {
-            let found = json_lines(
-                &workspace.run(&[&["upgrade", "--database", &database, "--format", "jsonl"], flags].concat()),
-            );
-            sorted(
-                found
-                    .iter()
-                    .map(|own| format!("{} {}", own["partition"].as_str().unwrap(), own["obstacle"].as_str().unwrap())),
-            )
+        let listed = |flags: &[&str], status| {
+            let arguments = [&["upgrade", "--database", &database, "--format", "jsonl"], flags].concat();
+            let output = workspace.command(&arguments).output().unwrap();
+            assert_eq!(output.status.code(), Some(status), "{output:?}");
+            let line =
+                |own: &Value| format!("{} {}", own["partition"].as_str().unwrap(), own["obstacle"].as_str().unwrap());
+            sorted(json_lines(&String::from_utf8(output.stdout).unwrap()).iter().map(line))
         };
-        assert_eq!(listed(&[]), [" keyword", " old-dates", "p=1 needs-compaction", "p=2 needs-compaction"]);
-        assert_eq!(listed(&["--execute"]), [" keyword", " old-dates"]);
+        assert_eq!(listed(&[], 5), [" keyword", " old-dates", "p=1 needs-compaction", "p=2 needs-compaction"]);
+        assert_eq!(listed(&["--execute"], 0), [" keyword", " old-dates"]);
         adopt(workspace, new, "t", "upgraded (id int, name string) PARTITIONED BY (p int)");
         new.hive.sql("ALTER TABLE upgraded ADD PARTITION (p = 1) PARTITION (p = 2) PARTITION (p = 3)");
         assert_same(&sorted(new.hive.sql("SELECT * FROM upgraded")), &expected, "Hive 4, after upgrade");

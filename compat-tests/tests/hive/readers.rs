@@ -1,5 +1,6 @@
 //! pyarrow, deltalake and pyiceberg, and how their rows are compared with Hive's.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -18,9 +19,14 @@ impl Readers {
         let home = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cache");
         let python =
             std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("hive-acid/readers/bin/python");
+        // hdfs-native refuses the key provider that core-site.xml names.
+        let (conf, site) = (directory.join("readers-conf"), directory.join("conf/hdfs-site.xml"));
+        if site.exists() {
+            fs::create_dir_all(&conf).and_then(|()| fs::copy(site, conf.join("hdfs-site.xml"))).unwrap();
+        }
         let mut command = Command::new(python);
         command.arg("-B").arg(repository().join("compat-tests/readers/serve.py")).env_clear().env("HOME", directory);
-        command.env("HADOOP_CONF_DIR", directory.join("conf")).env("HADOOP_USER_NAME", "etl");
+        command.env("HADOOP_CONF_DIR", conf).env("HADOOP_USER_NAME", "etl");
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("`make readers` installs them");
         let replies = BufReader::new(child.stdout.take().unwrap());

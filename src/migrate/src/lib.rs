@@ -34,11 +34,12 @@ mod plan;
 mod report;
 mod source;
 mod state;
+mod swap;
 mod target;
 mod work;
 
 pub use diff::{Compared, DiffOptions, Difference, PartitionDifference, Row, UnmatchedColumn, diff};
-pub use migration::{is_view, migrate};
+pub use migration::{migrate, tables};
 pub use options::{Destination, Format, Loss, MigrateOptions, Source, Timestamps};
 pub use report::{Action, ColumnMapping, Cutover, LossFound, PartitionReport, Report};
 pub use work::Progress;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options};
 use hive_acid::internal::{Losses, locked, present, store};
 use hive_acid::{Column, Error, Field, Form, Result, Type};
 use serde::{Deserialize, Serialize};
@@ -185,6 +186,13 @@ impl Mapping {
                 refusals.push(invalid(format_args!("column {name}: Hive's Parquet has no timestamp with a zone")));
             }
         }
+        let mut decimals = BTreeSet::new();
+        for Column { name, ty, .. } in &self.target.partition_columns {
+            // The library would define one Avro type twice in a manifest.
+            if format == Format::Iceberg && matches!(ty, Type::Decimal { .. }) && !decimals.insert(ty.to_string()) {
+                refusals.push(invalid(format_args!("column {name}: only one partition column in Iceberg can be {ty}")));
+            }
+        }
         refusals.extend(self.losses().iter().filter(|found| !self.allowed.contains(&found.loss)).map(refusal));
         refusals
     }
@@ -214,7 +222,11 @@ impl Mapping {
         }
         let columns = rows.columns().iter().zip(self.source.fields()).map(|(own, field)| self.portable(own, &field));
         let both = columns.map(|own| own.map(|own| (own.stored, own.presented)));
-        let (stored, written) = both.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+        let (stored, mut written) = both.collect::<Result<(Vec<_>, Vec<ArrayRef>)>>()?;
+        for (values, column) in written.iter_mut().zip(self.target.all()) {
+            let exactly = CastOptions { safe: false, ..CastOptions::default() };
+            *values = cast_with_options(values, &column.ty.to_arrow(Form::Presented), &exactly)?;
+        }
         Ok(Carried { expected: RecordBatch::try_new(rows.schema(), stored)?, written })
     }
 
@@ -222,10 +234,13 @@ impl Mapping {
     pub fn partition_name(&self, name: &str) -> Result<String> {
         let fields = self.source.partition_fields();
         let mut values = partition::values(&fields, name)?;
-        for (value, field) in values.iter_mut().zip(&fields).filter(|_| self.style.is_portable()) {
+        if !self.style.is_portable() {
+            return partition::name(&fields, &values);
+        }
+        for (value, field) in values.iter_mut().zip(&fields) {
             *value = store(&self.portable(value, field)?.presented)?.0;
         }
-        partition::name(&fields, &values)
+        partition::unpadded_name(&fields, &values)
     }
 }
 

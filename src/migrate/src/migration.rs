@@ -1,6 +1,6 @@
 //! One step of a migration, from a snapshot to a report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,14 +15,22 @@ use crate::source::{Group, OpenSource, groups};
 use crate::state::State;
 use crate::target::{Site, Target};
 use crate::work::Work;
-use crate::{Destination, MigrateOptions, Report, Source, cutover};
+use crate::{Destination, MigrateOptions, Report, Source, cutover, swap};
 
 /// The embedded warehouse needs a moment to see that the holder of a lock has died.
 const TURN_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Whether the name is that of a view, which has no rows to migrate.
-pub async fn is_view(warehouse: &Warehouse, name: &TableName) -> Result<bool> {
-    Registry(warehouse).is_view(name).await
+/// What there is to migrate in a database: no view, and a table whose cutover was cut off under its own name.
+pub async fn tables(warehouse: &Warehouse, database: &str) -> Result<Vec<TableName>> {
+    let mut tables = BTreeSet::new();
+    for table in warehouse.tables(database).await? {
+        let name = TableName::new(database, &table)?;
+        match Registry(warehouse).is_view(&name).await? {
+            true => tracing::warn!("skipped {name}, which is a view"),
+            false => drop(tables.insert(TableName::new(database, swap::usual_name(&table))?)),
+        }
+    }
+    Ok(tables.into_iter().collect())
 }
 
 /// Brings `destination` up to what `source` has now, and reads back what that wrote.

@@ -19,6 +19,12 @@ pub fn name(columns: &[Field], values: &[ArrayRef]) -> Result<String> {
     Ok(partition_names(&without_zones(columns), values, 0..1)?.concat())
 }
 
+/// For values in which a `char` has lost its padding.
+pub fn unpadded_name(columns: &[Field], values: &[ArrayRef]) -> Result<String> {
+    let plain = |own: &Field| Field::new(&own.name, if own.ty.is_text() { Type::String } else { own.ty.clone() });
+    name(&Vec::from_iter(columns.iter().map(plain)), values)
+}
+
 pub fn describe(name: &str) -> String {
     if name.is_empty() { "the table".to_owned() } else { format!("partition {name}") }
 }

@@ -25,7 +25,7 @@ pub use target::Writing;
 #[derive(Parser)]
 #[command(name = "hive-acid", version)]
 #[command(
-    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict (nothing changed, try again), 4 commit outcome unknown, 5 check or diff found something."
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 conflict (nothing changed, try again), 4 commit outcome unknown, 5 check, diff or upgrade found something."
 )]
 pub struct Arguments {
     #[command(flatten)]

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use hive_acid::{Error, ErrorKind, Result, TableName};
-use hive_acid_migrate::{Action, Destination, MigrateOptions, Report, Source, is_view, migrate};
+use hive_acid_migrate::{Action, Destination, MigrateOptions, Report, Source, migrate, tables};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::args::{Migrate, ReportFormat, Target, misuse};
 use crate::context::Context;
-use crate::log::{self, count};
+use crate::log::count;
 use crate::print::{Printer, aligned};
 use crate::progress::Progress;
 
@@ -58,30 +58,26 @@ async fn destination(
 async fn database(arguments: &Migrate, context: &Context) -> Result<()> {
     let warehouse = context.warehouse().await?;
     let database = warehouse.database(&arguments.source).await?.name;
-    let (tables, mut failed) = (warehouse.tables(&database).await?, Vec::new());
-    for own in &tables {
+    let (tables, mut failed) = (tables(warehouse, &database).await?, Vec::new());
+    for name in &tables {
+        let own = name.table();
         let one = async {
-            let name = TableName::new(&database, own)?;
-            if is_view(warehouse, &name).await? {
-                log::line(format_args!("skipped {name}, which is a view"));
-                return Ok(());
-            }
             let target = match arguments.destination.parse()? {
                 Target::Table(_) => Target::Table(TableName::new(&arguments.destination, own)?),
                 directory => directory,
             };
             let destination = destination(arguments, context, target, Some(own)).await?;
-            table(arguments, &Source::Table(warehouse.clone(), name), &destination).await
+            table(arguments, &Source::Table(warehouse.clone(), name.clone()), &destination).await
         };
         if let Err(error) = one.await {
-            let source = format!("{database}.{own}");
+            let source = name.to_string();
             tracing::error!("{source}: {error}");
             if arguments.reading.format == ReportFormat::Jsonl {
                 Printer::text()
                     .lines(vec![json!({ "source": source, "error": error.to_string() }).to_string()])
                     .await?;
             }
-            failed.push(own.as_str());
+            failed.push(own);
         }
     }
     match failed.is_empty() {

@@ -46,7 +46,7 @@ pub async fn run(command: Command, context: &Context) -> Result<Status> {
         Command::Doctor(arguments) => doctor::run(arguments, context).await,
         Command::Inspect(arguments) => inspect::inspect(arguments, context).await,
         Command::Migrate(arguments) => migrate::run(*arguments, context).await,
-        Command::Upgrade(arguments) => upgrade::run(arguments, context).await,
+        Command::Upgrade(arguments) => return upgrade::run(arguments, context).await,
         Command::Diff(arguments) => return diff::run(arguments, context).await,
         Command::Check(arguments) => return inspect::check(arguments, context).await,
     };

@@ -6,13 +6,14 @@ use arrow::array::BooleanArray;
 use hive_acid::internal::Registry;
 use hive_acid::{Error, ErrorKind, Obstacle, ObstacleKind, Result, TableName, Warehouse};
 
+use super::Status;
 use super::report::texts;
 use crate::args::Upgrade;
 use crate::context::Context;
 use crate::log::{self, count};
 use crate::print::Printer;
 
-pub async fn run(arguments: Upgrade, context: &Context) -> Result<()> {
+pub async fn run(arguments: Upgrade, context: &Context) -> Result<Status> {
     let (printer, warehouse) = (Printer::new(&arguments.output, None), context.warehouse().await?);
     if !warehouse.needs_buckets() {
         return Err(Error::new(ErrorKind::Invalid, format_args!("{warehouse} is not the Metastore of a Hive 2")));
@@ -41,16 +42,11 @@ pub async fn run(arguments: Upgrade, context: &Context) -> Result<()> {
     let blocking = found.iter().filter(|(_, own)| own.kind.blocks()).count();
     let summary =
         format!("{} in the way of the upgrade, in {}", count(blocking, "obstacle"), count(names.len(), "table"));
+    log::line(format_args!("found {summary}"));
     match (failed, blocking) {
-        (1.., _) => Err(Error::new(
-            ErrorKind::Failed,
-            format_args!("{} failed, and there are {summary}", count(failed, "table")),
-        )),
-        (_, 1..) if arguments.execute => Err(Error::new(ErrorKind::Failed, format_args!("still {summary}"))),
-        _ => {
-            log::line(format_args!("found {summary}"));
-            Ok(())
-        }
+        (0, 0) => Ok(Status::Done),
+        (0, _) => Ok(Status::FoundSomething),
+        _ => Err(Error::new(ErrorKind::Failed, format_args!("{} failed", count(failed, "table")))),
     }
 }
 

@@ -104,6 +104,40 @@ fn a_destination_that_someone_else_has_written_is_refused() {
         assert!(error.contains("someone else has written"), "{format}: {error}");
     }
     assert_eq!(sandbox.sql("SELECT name FROM copy WHERE id = 1"), "theirs");
+    sandbox.sql("DELETE FROM copy");
+    assert!(sandbox.error(&["migrate", "t", "copy", "--to", "hive"]).contains("someone else has written"));
+
+    step(&sandbox, ("iceberg", "./adopted"), &[]);
+    sandbox.write("adopted/metadata/00000-theirs.metadata.json", "{}");
+    assert!(sandbox.error(&["diff", "t", "./adopted"]).contains("a catalog has committed"));
+}
+
+/// As after Hive's `ALTER TABLE … PARTITION … RENAME`.
+#[test]
+fn a_base_from_another_partition_is_no_compaction() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int) PARTITIONED BY (p string); INSERT INTO t VALUES (1, 'live')");
+    sandbox.sql("INSERT OVERWRITE TABLE t PARTITION (p = 'next') VALUES (2), (3)");
+    step(&sandbox, TARGETS[4], &[]);
+    fs::remove_dir_all(sandbox.path("w/t/p=live")).unwrap();
+    sandbox.copy(&sandbox.path("w/t/p=next"), "w/t/p=live");
+    assert_eq!(step(&sandbox, TARGETS[4], &[]), "moved unchanged");
+    assert_eq!(sandbox.sql("SELECT id FROM copy WHERE p = 'live' ORDER BY id"), "2\n3");
+}
+
+#[test]
+fn a_partition_column_can_have_any_type_and_name() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE t (id int) PARTITIONED BY (c char(5), `1-b` boolean, `_t` tinyint, f float, d date, e decimal(5,2)); \
+         INSERT INTO t VALUES (1, 'ab', true, -1, 0.5, '0001-01-01', 1.5), (2, NULL, NULL, NULL, NULL, NULL, NULL)",
+    );
+    for target in TARGETS {
+        step(&sandbox, target, &[]);
+        assert_eq!(step(&sandbox, target, &["--verify-all"]), "unchanged unchanged");
+        sandbox.ok(&["diff", "t", target.1]);
+    }
+    assert!(sandbox.path("iceberg/data/c=ab").exists());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::{Snapshot, Table, Warehouse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::{Alteration, LockComponent, Metastore, Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
+use crate::storage::Location;
 use crate::txn::{Access, Lease, Purpose};
 
 /// A warehouse's tables of any kind.
@@ -126,19 +127,20 @@ impl Registry<'_> {
         outcome
     }
 
-    /// Renames a table, and leaves its files where they are.
-    pub async fn rename(self, from: &TableName, to: &TableName) -> Result<()> {
+    /// Renames a table and sets its location. Where that is a new one, the Metastore moves no files.
+    pub async fn rename(self, from: &TableName, to: &TableName, location: Location) -> Result<()> {
         self.0.check_not_read_only(from)?;
         let (from, to) = (from.clone(), to.clone());
         let rename = move |metastore: &mut dyn Metastore| {
             let before = metastore.current_write_ids(std::slice::from_ref(&from))?;
-            metastore.registry()?.rename(&from, &to)?;
+            let old_location = metastore.table(&from)?.directory()?.clone();
+            metastore.registry()?.rename(&from, &to, &location)?;
             let after = metastore.current_write_ids(std::slice::from_ref(&to))?;
             // Hive 3.0 leaves a table's write ids under its old name, and the table then reads as empty.
             if after.iter().zip(&before).all(|(after, before)| after.high_watermark() >= before.high_watermark()) {
                 return Ok(());
             }
-            metastore.registry()?.rename(&to, &from)?;
+            metastore.registry()?.rename(&to, &from, &old_location)?;
             Err(Error::unsupported(format_args!("renaming {from} in a Metastore that then loses its write ids")))
         };
         self.0.client.call(rename).await

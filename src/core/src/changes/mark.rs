@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use crate::layout::ValidIds;
-use crate::layout::names::{DirectoryKind, DirectoryName};
+use crate::layout::names::DirectoryName;
 use crate::storage::Entry;
 
 const ORIGINALS: &str = "originals";
@@ -38,18 +38,6 @@ fn hash(text: &str) -> u64 {
     XxHash64::oneshot(0, text.as_bytes())
 }
 
-fn write_ids(name: &DirectoryName) -> std::ops::RangeInclusive<i64> {
-    (if name.kind == DirectoryKind::Base { 1 } else { name.min })..=name.max
-}
-
-fn replaces(new: &DirectoryName, old: Option<DirectoryName>) -> bool {
-    match (new.kind, old) {
-        (DirectoryKind::Base, old) => old.is_none_or(|old| old.max <= new.max),
-        (_, Some(old)) => old.kind != DirectoryKind::Base && new.min <= old.min && old.max <= new.max,
-        (_, None) => false,
-    }
-}
-
 impl Mark {
     /// The original files have no directory name.
     pub(crate) fn new(
@@ -70,47 +58,30 @@ impl Mark {
         }
     }
 
-    fn names_lacking_in(&self, other: &Self) -> Vec<Option<DirectoryName>> {
-        let lacking = self.directories.keys().filter(|name| !other.directories.contains_key(*name));
-        lacking.map(|name| DirectoryName::parse(name).ok().flatten()).collect()
+    fn names(&self) -> impl Iterator<Item = DirectoryName> {
+        self.directories.keys().filter_map(|name| DirectoryName::parse(name).ok().flatten())
     }
 
     /// The highest write id that a live directory names, or 0.
     pub fn newest_write(&self) -> i64 {
-        let names = self.directories.keys().filter_map(|name| DirectoryName::parse(name).ok().flatten());
-        names.map(|name| name.max).max().unwrap_or(0)
+        self.names().map(|name| name.max).max().unwrap_or(0)
     }
 
     /// Compares it with an `earlier` mark. `now` is the snapshot that this one is of.
+    ///
+    /// A new base may be a compaction's, an overwrite's, or that of another partition which has been given this name.
     pub fn drift_from(&self, earlier: &Self, now: &ValidIds) -> Drift {
-        let is_rewritten = |(name, files)| earlier.directories.get(name).is_some_and(|before| before != files);
-        let (added, gone) = (self.names_lacking_in(earlier), earlier.names_lacking_in(self));
-        if self.basis != earlier.basis || self.directories.iter().any(is_rewritten) {
-            return Drift::Possible;
-        }
-        if added.is_empty() && gone.is_empty() {
+        if self.basis == earlier.basis && self.directories == earlier.directories {
             return Drift::None;
         }
-        let (Some(ended), Some(_), Some(added)) =
-            (&earlier.ended, &self.ended, added.into_iter().collect::<Option<Vec<_>>>())
-        else {
+        let Some(ended) = earlier.ended.as_ref().filter(|_| self.basis == earlier.basis) else {
             return Drift::Possible;
         };
-        let has_new_write = |name: &DirectoryName| {
-            let ids = write_ids(name);
-            now.count_valid((*ids.start()).max(ended.high_watermark().saturating_add(1))..=name.max) > 0
-                || ended.open().any(|id| ids.contains(&id) && now.is_valid(id))
+        let is_new_write = |name: DirectoryName| {
+            let was_to_come = name.max > ended.high_watermark() || ended.open().any(|id| id == name.max);
+            name.statement.is_some() && was_to_come && now.is_valid(name.max)
         };
-        let is_compacted = |name: &DirectoryName| name.statement.is_none() && !has_new_write(name);
-        if added.iter().any(|name| name.statement.is_some() && has_new_write(name)) {
-            Drift::Certain
-        } else if added.iter().all(|new| is_compacted(new) && gone.iter().any(|old| replaces(new, *old)))
-            && gone.iter().all(|old| added.iter().any(|new| replaces(new, *old)))
-        {
-            Drift::None
-        } else {
-            Drift::Possible
-        }
+        if self.names().any(is_new_write) { Drift::Certain } else { Drift::Possible }
     }
 }
 
@@ -130,11 +101,8 @@ mod tests {
     }
 
     #[test]
-    fn a_compaction_alone_is_no_change() {
-        let before = "3 originals delta_1_1_0 delete_delta_2_2_0";
-        for after in ["9 originals delta_1_1_0 delete_delta_2_2_0", "9 base_3_v70", "9 originals delta_1_2"] {
-            assert_eq!(drift(before, after), Drift::None, "{after}");
-        }
+    fn writes_to_other_partitions_are_no_change() {
+        assert_eq!(drift("3 originals delta_1_1_0", "9 originals delta_1_1_0"), Drift::None);
     }
 
     #[test]
@@ -152,6 +120,8 @@ mod tests {
             ("1 delta_1_1_0", "1"),
             ("2 delta_1_1_0 delta_2_2_0", "2 base_1"),
             ("2", "2 base_1"),
+            ("2 delta_1_1_0", "2 base_2"),
+            ("2 delta_1_1_0 delta_2_2_0", "9 delta_1_2"),
             ("1 delta_1_1_0", "1 originals delta_1_1_0"),
             ("all delta_1_1_0", "all base_2"),
         ] {

@@ -2,14 +2,15 @@
 
 use super::{Alteration, TableDefinition, TableName};
 use crate::error::Result;
+use crate::storage::Location;
 
-/// What a migration needs of Hive's Metastore. None of it moves or removes a file.
+/// What a migration needs of Hive's Metastore.
 pub trait Registry {
     fn is_view(&mut self, name: &TableName) -> Result<bool>;
     /// `classes` are an input format, an output format and a SerDe, in place of those of the table's format.
     fn create_external(&mut self, table: &TableDefinition, classes: Option<[&str; 3]>) -> Result<()>;
     /// Fails unless the property `expected.0` still has the value `expected.1`, where the server can check that.
     fn alter_external(&mut self, name: &TableName, change: &Alteration, expected: (&str, &str)) -> Result<()>;
-    /// The table keeps its directory.
-    fn rename(&mut self, from: &TableName, to: &TableName) -> Result<()>;
+    /// Only if a managed table keeps its `location`, and that is the default for its old name, do its files move.
+    fn rename(&mut self, from: &TableName, to: &TableName, location: &Location) -> Result<()>;
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use hive_acid::internal::{arrow_schema, batch};
-use hive_acid::{Field, Form, Result};
+use hive_acid::internal::{arrow_schema, batch, store};
+use hive_acid::{Field, Form, Result, Type};
 
 use super::side::Side;
 use crate::contents::Piece;
@@ -35,19 +35,21 @@ impl View {
         batch(&arrow_schema(&self.fields, Form::Stored), columns, rows.num_rows())
     }
 
+    fn partition_name(&self, columns: &[Field], name: &str) -> Result<String> {
+        let mut values = partition::values(columns, name)?;
+        for (value, field) in values.iter_mut().zip(columns) {
+            if self.ignores_losses || matches!(field.ty, Type::Char(_)) {
+                *value = store(&Portable::of(value, &field.ty)?.presented)?.0;
+            }
+        }
+        partition::unpadded_name(columns, &values)
+    }
+
     /// Unless it is `by_partition`, all rows are in one with no name.
     pub fn partitions(&self, side: &Side, by_partition: bool) -> Result<BTreeMap<String, Vec<Piece>>> {
         let (columns, mut partitions) = (&side.partition_columns, BTreeMap::<String, Vec<Piece>>::new());
         for (name, pieces) in &side.partitions {
-            let name = match (by_partition, self.ignores_losses) {
-                (false, _) => String::new(),
-                (true, false) => name.clone(),
-                (true, true) => {
-                    let values = partition::values(columns, name)?.into_iter().zip(columns);
-                    let values = values.map(|(value, field)| Ok(Portable::of(&value, &field.ty)?.stored));
-                    partition::name(columns, &values.collect::<Result<Vec<_>>>()?)?
-                }
-            };
+            let name = if by_partition { self.partition_name(columns, name)? } else { String::new() };
             partitions.entry(name).or_default().extend(pieces.iter().cloned());
         }
         Ok(partitions)

@@ -98,7 +98,7 @@ impl AcidTarget {
         // Once it has been cleaned up after, an aborted write passes for a committed one.
         let may_have_committed = |step: &&Step| step.write_id.is_none_or(|id| snapshot.write_ids().is_valid(id));
         let mut steps = Vec::from_iter(self.proposed.iter().filter(may_have_committed).cloned());
-        steps.extend(self.proposed.last().is_none_or(|oldest| oldest.number == 1).then(Step::default));
+        steps.extend(self.proposed.is_empty().then(Step::default));
         for step in steps {
             match departure(run, &step, &found, !run.options.verify_all).await? {
                 None => return Ok(Ok(step)),
@@ -143,6 +143,10 @@ impl AcidTarget {
         let root = table.definition().location.clone().ok_or_else(|| invalid("the destination has no location"))?;
         let (state, claim) = (State { storage: self.entry.catalog.storage().clone(), root }, run.claim());
         state.with(move |state| state.begin(&claim)).await?;
+        if self.proposed.is_empty() {
+            // Only until the first step has committed may the table be empty.
+            propose(run, &state, Step::default()).await?;
+        }
 
         let step = match plan.changes_rows() {
             true => self.overwrite(run, &state, plan, &last).await?,

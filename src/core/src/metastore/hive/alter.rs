@@ -8,7 +8,9 @@ use thrift::protocol::TType;
 
 use super::convert::id_list;
 use super::transport::Stub;
-use crate::metastore::{Alteration, Capabilities, Column, TableName, TableWrite};
+use crate::layout::ValidIds;
+use crate::metastore::{Alteration, Capabilities, Column, Operation, TableName, TableWrite};
+use crate::storage::Location;
 
 const MARK: &str = "COLUMN_STATS_ACCURATE";
 const TABLE_NAME: i16 = 1;
@@ -58,17 +60,31 @@ pub fn alter_external(
     replace(stub, name, table, context(&[("expected_parameter_key", key), ("expected_parameter_value", value)]))
 }
 
-pub fn rename(stub: &mut Stub, from: &TableName, to: &TableName) -> thrift::Result<()> {
+/// `stats_as_of` is for Hive 4, which renames a transactional table with statistics only for someone with a snapshot.
+pub fn rename(
+    stub: &mut Stub,
+    (from, to): (&TableName, &TableName),
+    location: &Location,
+    stats_as_of: Option<ValidIds>,
+) -> thrift::Result<()> {
     let (mut table, (database, name)) = (fetch(stub, from)?, names(to));
     table.set_field(TABLE_NAME, name);
     table.set_field(TABLE_DATABASE, database);
-    // The Metastore moves a managed table's directory unless the location is changed too, if only in its spelling.
-    match table.field_mut(TABLE_STORAGE).and_then(|storage| storage.field_mut(STORAGE_LOCATION)) {
-        Some(Value::Bytes(location)) if location.ends_with(b"/") => drop(location.pop()),
-        Some(Value::Bytes(location)) => location.push(b'/'),
-        _ => return Err("no location".into()),
+    table.field_mut(TABLE_STORAGE).ok_or("no storage")?.set_field(STORAGE_LOCATION, Value::text(location.as_str()));
+    match stats_as_of {
+        Some(write_ids) if unmark(&mut table, TABLE_PARAMETERS) => {
+            let write = TableWrite {
+                table: from.clone(),
+                txn: 0,
+                write_id: write_ids.high_watermark().max(1),
+                write_ids,
+                operation: Operation::Read,
+            };
+            table.set_field(TABLE_WRITE_ID, Value::I64(write.write_id));
+            call(stub, "alter_table_req", vec![alter_request(&write, table, context(&[]))]).map(drop)
+        }
+        _ => replace(stub, from, table, context(&[])),
     }
-    replace(stub, from, table, context(&[]))
 }
 
 pub fn alter_table(

@@ -3,6 +3,7 @@ use hive_metastore_thrift::{self as wire, TMetastoreSyncClient};
 use super::{HiveMetastore, alter, convert};
 use crate::error::Result;
 use crate::metastore::{Alteration, Metastore, Registry, TableDefinition, TableName};
+use crate::storage::Location;
 
 impl Registry for HiveMetastore {
     fn is_view(&mut self, name: &TableName) -> Result<bool> {
@@ -30,7 +31,9 @@ impl Registry for HiveMetastore {
         self.once(|stub| alter::alter_external(stub, name, change, expected))
     }
 
-    fn rename(&mut self, from: &TableName, to: &TableName) -> Result<()> {
-        self.once(|stub| alter::rename(stub, from, to))
+    fn rename(&mut self, from: &TableName, to: &TableName, location: &Location) -> Result<()> {
+        let needs_ids = self.capabilities()?.compaction_txns && self.table(from)?.is_on("transactional");
+        let ids = if needs_ids { self.current_write_ids(std::slice::from_ref(from))?.pop() } else { None };
+        self.once(|stub| alter::rename(stub, (from, to), location, ids))
     }
 }

@@ -45,6 +45,15 @@ pub fn newest_in(state: &State) -> Result<Option<String>> {
     let mut files =
         Vec::from_iter(entries.into_iter().filter_map(|entry| Some((version(&entry.name)?, entry.location))));
     files.sort();
+    let is_a_catalogs =
+        |(_, file): &(u64, Location)| file.as_str().rsplit('/').next().is_some_and(|name| !name.starts_with('v'));
+    // A catalog that adopts `v7` can go on from 0.
+    if files.iter().any(is_a_catalogs) && !files.iter().all(is_a_catalogs) {
+        return Err(written_by_others(
+            &state.root,
+            "a catalog has committed to it, and only that knows its current version",
+        ));
+    }
     match files.as_slice() {
         [.., one, other] if one.0 == other.0 => {
             Err(invalid(format_args!("it has version {} twice, and only its catalog knows which counts", one.0))

@@ -41,6 +41,12 @@ fn uri(location: &Location) -> String {
         .map_or_else(|| location.as_str().to_owned(), |path| format!("file://{path}"))
 }
 
+/// A manifest has a field of this name.
+fn avro_name(column: &str) -> String {
+    let name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.starts_with(|c: char| c.is_ascii_digit()) { format!("_{name}") } else { name }
+}
+
 fn new_metadata(root: &Location, run: &Run<'_>) -> Result<TableMetadata> {
     let (shape, mut last_id, mut fields) = (&run.mapping.target, 0, Vec::new());
     for column in shape.all() {
@@ -51,7 +57,7 @@ fn new_metadata(root: &Location, run: &Run<'_>) -> Result<TableMetadata> {
     let schema = Schema::builder().with_fields(fields).build().map_err(failed)?;
     let mut spec = PartitionSpec::builder(schema.clone());
     for column in &shape.partition_columns {
-        spec = spec.add_partition_field(&column.name, &column.name, Transform::Identity).map_err(failed)?;
+        spec = spec.add_partition_field(&column.name, avro_name(&column.name), Transform::Identity).map_err(failed)?;
     }
     let spec = spec.build().map_err(failed)?.into_unbound();
     let properties = HashMap::from_iter(run.source.comment().map(|comment| ("comment".to_owned(), comment.clone())));
