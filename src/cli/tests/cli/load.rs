@@ -7,7 +7,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, files, json_lines};
+use crate::sandbox::{Sandbox, files, json_lines, sorted};
 
 fn with_table() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -242,4 +242,22 @@ fn a_terminal_shows_progress() {
     sandbox.write("t.csv", "id\n1\n");
     assert!(sandbox.pipe(&mut sandbox.terminal("load t t.csv"), b"").contains("of 5 B"));
     assert!(!sandbox.run(&["load", "t", "t.csv"]).stderr.contains("of 5 B"));
+}
+
+/// Its writer takes a column in runs of about a thousand values.
+#[test]
+fn a_parquet_table_keeps_many_nested_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE t (id int, name string, de decimal(9,2), a array<struct<x:int,y:string>>) STORED AS PARQUET",
+    );
+    let row = |id: usize| {
+        let items = (0..if id == 7 { 3000 } else { id % 4 }).map(|x| json!({"x": x, "y": format!("{id}")}));
+        let (name, items) = ((id % 3 > 0).then(|| "n".repeat(id % 9)), (id % 5 > 0).then(|| Vec::from_iter(items)));
+        json!({"id": id, "name": name, "de": format!("-{id}.25"), "a": items})
+    };
+    let rows = Vec::from_iter((0..20_000).map(row));
+    sandbox.write("rows.jsonl", String::from_iter(rows.iter().map(|row| format!("{row}\n"))));
+    sandbox.ok(&["load", "t", "rows.jsonl"]);
+    assert!(sandbox.scan(&["t"]) == sorted(rows));
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::*;
+use bytes::Bytes;
 use hive_acid_orc::{Calendar, Field, Type};
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical};
 use parquet::column::writer::ColumnWriter;
@@ -18,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::schema::text::NANOS_PER_DAY;
 
 const ROW_GROUP_BYTES: usize = 64 << 20;
+const SLOTS_AT_ONCE: usize = 1024;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// Each method that writes gives the bytes to append to the file.
@@ -96,8 +98,9 @@ struct Slot {
 
 /// Appends each leaf below `array`, with its slots. `depth` counts the lists around it.
 fn shred(array: &ArrayRef, ty: &Type, mut slots: Vec<Slot>, depth: i16, leaves: &mut Vec<(ArrayRef, Vec<Slot>)>) {
+    let nulls = array.nulls();
     for slot in &mut slots {
-        slot.row = slot.row.filter(|&row| array.is_valid(row));
+        slot.row = slot.row.filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row)));
         slot.definition += i16::from(slot.row.is_some());
     }
     let items = |offsets: &[i32]| -> Vec<Slot> {
@@ -177,16 +180,24 @@ impl HiveParquetWriter {
         }
         let mut group = self.file.next_row_group().map_err(failed)?;
         for (position, column) in self.columns.iter().enumerate() {
-            let values = arrow::compute::concat(
-                &self.waiting.iter().map(|rows| rows.column(position).as_ref()).collect::<Vec<_>>(),
-            )?;
-            let slots = (0..values.len()).map(|row| Slot { row: Some(row), definition: 0, repetition: 0 });
-            let mut leaves = Vec::new();
-            shred(&values, &column.ty, slots.collect(), 0, &mut leaves);
-            for (values, slots) in leaves {
+            let shredded = |rows: &RecordBatch| {
+                let slots = (0..rows.num_rows()).map(|row| Slot { row: Some(row), definition: 0, repetition: 0 });
+                let mut leaves = Vec::new();
+                shred(rows.column(position), &column.ty, slots.collect(), 0, &mut leaves);
+                leaves
+            };
+            // A leaf is written whole before the next. So only a flat column can be shredded batch by batch.
+            let nested = Vec::from_iter(self.waiting.iter().filter(|_| column.ty.is_nested()).map(shredded));
+            for leaf in 0..nested.first().map_or(1, Vec::len) {
                 let mut writer =
                     group.next_column().map_err(failed)?.ok_or_else(|| Error::failed("a column is missing"))?;
-                write_leaf(writer.untyped(), &values, &slots, self.calendar)?;
+                let mut write = |(values, slots): &(ArrayRef, Vec<Slot>)| {
+                    whole_rows(slots).try_for_each(|slots| write_leaf(writer.untyped(), values, slots, self.calendar))
+                };
+                match column.ty.is_nested() {
+                    true => nested.iter().try_for_each(|leaves| write(&leaves[leaf])),
+                    false => self.waiting.iter().flat_map(shredded).try_for_each(|own| write(&own)),
+                }?;
                 writer.close().map_err(failed)?;
             }
         }
@@ -200,16 +211,40 @@ impl HiveParquetWriter {
     }
 }
 
+/// Runs that fit the processor's cache, each from the start of a row.
+fn whole_rows(mut slots: &[Slot]) -> impl Iterator<Item = &[Slot]> {
+    std::iter::from_fn(move || {
+        let next_row = slots.iter().skip(SLOTS_AT_ONCE).position(|slot| slot.repetition == 0);
+        let length = next_row.map_or(slots.len(), |further| SLOTS_AT_ONCE + further);
+        slots.split_off(..length).filter(|run| !run.is_empty())
+    })
+}
+
+/// The values of `slots`, in one allocation. `append` gets the number of a row.
+fn byte_arrays<T: From<ByteArray>>(slots: &[Slot], append: impl Fn(usize, &mut Vec<u8>)) -> Vec<T> {
+    let (mut all, mut lengths) = (Vec::with_capacity(16 * slots.len()), Vec::with_capacity(slots.len()));
+    for row in slots.iter().filter_map(|slot| slot.row) {
+        let start = all.len();
+        append(row, &mut all);
+        lengths.push(all.len() - start);
+    }
+    let mut all = Bytes::from(all);
+    lengths.into_iter().map(|length| ByteArray::from(all.split_to(length)).into()).collect()
+}
+
 fn write_leaf(writer: &mut ColumnWriter, values: &ArrayRef, slots: &[Slot], calendar: Calendar) -> Result<()> {
     let (definitions, repetitions): (Vec<_>, Vec<_>) =
         slots.iter().map(|slot| (slot.definition, slot.repetition)).unzip();
     macro_rules! put {
+        ($writer:ident, $converted:expr) => {
+            $writer.write_batch(&$converted, Some(&definitions), Some(&repetitions)).map(drop).map_err(failed)
+        };
         ($writer:ident, $array:expr, |$value:ident| $converted:expr) => {{
-            let (array, mut converted) = ($array, Vec::new());
+            let (array, mut converted) = ($array, Vec::with_capacity(slots.len()));
             for $value in slots.iter().filter_map(|slot| Some(array.value(slot.row?))) {
                 converted.push($converted);
             }
-            $writer.write_batch(&converted, Some(&definitions), Some(&repetitions)).map(drop).map_err(failed)
+            put!($writer, converted)
         }};
     }
     match writer {
@@ -217,10 +252,11 @@ fn write_leaf(writer: &mut ColumnWriter, values: &ArrayRef, slots: &[Slot], cale
         ColumnWriter::Int32ColumnWriter(writer) if *values.data_type() == DataType::Date32 => {
             put!(writer, values.as_primitive::<Date32Type>(), |day| calendar.stored_day(day.into())? as i32)
         }
-        ColumnWriter::Int32ColumnWriter(writer) => {
-            let widened = arrow::compute::cast(values, &DataType::Int32)?;
-            put!(writer, widened.as_primitive::<Int32Type>(), |value| value)
-        }
+        ColumnWriter::Int32ColumnWriter(writer) => match values.data_type() {
+            DataType::Int8 => put!(writer, values.as_primitive::<Int8Type>(), |value| i32::from(value)),
+            DataType::Int16 => put!(writer, values.as_primitive::<Int16Type>(), |value| i32::from(value)),
+            _ => put!(writer, values.as_primitive::<Int32Type>(), |value| value),
+        },
         ColumnWriter::Int64ColumnWriter(writer) => put!(writer, values.as_primitive::<Int64Type>(), |value| value),
         ColumnWriter::FloatColumnWriter(writer) => put!(writer, values.as_primitive::<Float32Type>(), |value| value),
         ColumnWriter::DoubleColumnWriter(writer) => put!(writer, values.as_primitive::<Float64Type>(), |value| value),
@@ -229,12 +265,16 @@ fn write_leaf(writer: &mut ColumnWriter, values: &ArrayRef, slots: &[Slot], cale
             Int96::from(vec![time as u32, (time >> 32) as u32, (calendar.stored_day(day)? + JULIAN_DAY_OF_1970) as u32])
         }),
         ColumnWriter::ByteArrayColumnWriter(writer) => {
-            put!(writer, values.as_binary::<i32>(), |bytes| ByteArray::from(bytes.to_vec()))
+            let strings = values.as_binary::<i32>();
+            put!(writer, byte_arrays(slots, |row, all| all.extend_from_slice(strings.value(row))))
         }
         ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
             let decimals = values.as_primitive::<Decimal128Type>();
             let unused = 16 - decimal_bytes(decimals.precision());
-            put!(writer, decimals, |value| value.to_be_bytes()[unused..].to_vec().into())
+            put!(
+                writer,
+                byte_arrays(slots, |row, all| all.extend_from_slice(&decimals.value(row).to_be_bytes()[unused..]))
+            )
         }
     }
 }
