@@ -253,7 +253,7 @@ fn a_parquet_table_keeps_many_nested_rows() {
     );
     let row = |id: usize| {
         let items = (0..if id == 7 { 3000 } else { id % 4 }).map(|x| json!({"x": x, "y": format!("{id}")}));
-        let (name, items) = ((id % 3 > 0).then(|| "n".repeat(id % 9)), (id % 5 > 0).then(|| Vec::from_iter(items)));
+        let (name, items) = ((id % 3 < 2).then(|| "n".repeat(id % 9)), (id % 5 < 4).then(|| Vec::from_iter(items)));
         json!({"id": id, "name": name, "de": format!("-{id}.25"), "a": items})
     };
     let rows = Vec::from_iter((0..20_000).map(row));
