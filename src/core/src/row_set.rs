@@ -20,6 +20,10 @@ impl RowSet {
         self.0.entry((id.write_id, id.bucket)).or_default().insert(id.row as u64)
     }
 
+    pub fn contains(&self, id: RowId) -> bool {
+        self.0.get(&(id.write_id, id.bucket)).is_some_and(|rows| rows.contains(id.row as u64))
+    }
+
     pub fn insert_all(&mut self, events: &Events) {
         let sorted =
             |group| Some((group, RoaringTreemap::from_sorted_iter(events.row.iter().map(|&row| row as u64)).ok()?));

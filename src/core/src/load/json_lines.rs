@@ -16,7 +16,7 @@ use super::header::find_column;
 use super::rejects::BadRow;
 use super::source::Text;
 use super::spelling::Spelling;
-use super::{Chunk, Contents, Encoding, RawColumn};
+use super::{Chunk, Contents, Encoding, RawColumn, flat_json};
 use crate::error::{Error, Result};
 use crate::schema::BadValue;
 use crate::schema::text::{excerpt, parse_column};
@@ -48,6 +48,10 @@ fn cut<'a>(json: &'a [u8], found: &mut Vec<Member<'a>>) -> Result<(), String> {
     }
     found.clear();
     let text = str::from_utf8(json).map_err(|_| "the text is not UTF-8: give its --encoding, such as windows-1252")?;
+    if flat_json::cut(text, |key, value| found.push((key.into(), value))).is_some() {
+        return Ok(());
+    }
+    found.clear();
     let mut input = serde_json::Deserializer::from_str(text);
     input.deserialize_map(Pairs(found)).and_then(|()| input.end()).map_err(|error| {
         let rest = excerpt(json.get(error.column().saturating_sub(1)..).unwrap_or_default());
@@ -138,7 +142,7 @@ pub fn texts(values: &[Option<&[u8]>]) -> Result<BinaryArray, BadValue> {
     let mut texts = BinaryBuilder::with_capacity(values.len(), values.iter().flatten().map(|json| json.len()).sum());
     for (row, json) in values.iter().enumerate() {
         match json.filter(|json| *json != b"null") {
-            Some([b'"', plain @ .., b'"']) if !plain.iter().any(|byte| b"\\\"".contains(byte)) => {
+            Some([b'"', plain @ .., b'"']) if flat_json::plain_length(plain) == plain.len() => {
                 texts.append_value(plain)
             }
             Some(json @ [b'"', ..]) => texts

@@ -7,6 +7,7 @@ mod columnar;
 mod dates;
 mod delimited;
 mod destination;
+mod flat_json;
 mod header;
 mod infer;
 mod json_lines;

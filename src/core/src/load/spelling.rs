@@ -120,19 +120,27 @@ impl Spelling {
         }
     }
 
+    /// A quick test, which most values pass.
+    fn is_hives(&self, text: &[u8], ty: &Type) -> bool {
+        let only = |other: fn(u8) -> bool| text.iter().all(|&byte| byte.is_ascii_digit() || other(byte));
+        match ty {
+            _ if is_number(ty) && self.mark == Some(DecimalMark::Point) => only(|byte| matches!(byte, b'-' | b'.')),
+            _ if is_number(ty) => only(|byte| byte == b'-'),
+            Type::Date => text.len() == 10 && text[4] == b'-',
+            _ => is_time(ty) && text.len() == 19 && text[4] == b'-' && only(|byte| b"-: T".contains(&byte)),
+        }
+    }
+
     /// A value in Hive's spelling. One that has none is left for the parser to refuse.
     pub fn respell<'a>(&self, text: &'a str, ty: &Type) -> Result<Cow<'a, str>, String> {
-        let only = |others: &[u8]| text.bytes().all(|byte| byte.is_ascii_digit() || others.contains(&byte));
         let respelled = match ty {
-            _ if is_number(ty) && (only(b"-") || self.mark == Some(DecimalMark::Point) && only(b"-.")) => None,
+            _ if self.is_hives(text.as_bytes(), ty) => None,
             _ if is_number(ty) => number_readings(text).under(self.mark, MARK_FLAG)?,
-            Type::Date if text.len() == 10 && text.as_bytes()[4] == b'-' => None,
             Type::Date => date_readings(text).under(self.order, ORDER_FLAG)?.map(|reading| {
                 let midnight =
                     reading.split_once(' ').filter(|(_, time)| time.bytes().all(|byte| b"0:.Z".contains(&byte)));
                 midnight.map_or(reading.clone(), |(day, _)| day.to_owned())
             }),
-            _ if is_time(ty) && text.len() == 19 && only(b"-: T") && text.as_bytes()[4] == b'-' => None,
             _ if is_time(ty) => date_readings(text).under(self.order, ORDER_FLAG)?,
             Type::Boolean => match text.to_ascii_lowercase().as_str() {
                 "yes" | "y" | "t" => Some("true".to_owned()),
@@ -144,12 +152,17 @@ impl Spelling {
         Ok(respelled.map_or(Cow::Borrowed(text), Cow::Owned))
     }
 
-    /// Values of a primitive type, in the stored form. Rows that are not `spelled` are in Hive's spelling already.
-    pub fn parse(&self, texts: &BinaryArray, ty: &Type, spelled: &dyn Fn(usize) -> bool) -> Result<ArrayRef, BadValue> {
-        if ty.is_text() || *ty == Type::Binary {
-            let cause = "the text is not UTF-8: give its --encoding, such as windows-1252, or --keep-bytes";
-            let bad = (0..texts.len()).find(|&row| !self.keep_bytes && str::from_utf8(texts.value(row)).is_err());
-            return bad.map_or_else(|| parse_column(texts, ty), |row| Err(BadValue::in_row(row, cause)));
+    fn respell_all(
+        &self,
+        texts: &BinaryArray,
+        ty: &Type,
+        spelled: &dyn Fn(usize) -> bool,
+    ) -> Result<BinaryArray, BadValue> {
+        let is_trimmed =
+            |text: &[u8]| [text.first(), text.last()].iter().all(|end| end.is_some_and(u8::is_ascii_graphic));
+        let stays = |row: usize, text: &[u8]| is_trimmed(text) && (self.is_hives(text, ty) || !spelled(row));
+        if texts.iter().enumerate().all(|(row, text)| text.is_none_or(|text| stays(row, text))) {
+            return Ok(texts.clone());
         }
         let mut plain = BinaryBuilder::with_capacity(texts.len(), texts.value_data().len().min(32 * texts.len()));
         for (row, text) in texts.iter().enumerate() {
@@ -163,7 +176,18 @@ impl Spelling {
                 other => plain.append_option(other),
             }
         }
-        parse_column(&plain.finish(), ty).map_err(|bad| {
+        Ok(plain.finish())
+    }
+
+    /// Values of a primitive type, in the stored form. Rows that are not `spelled` are in Hive's spelling already.
+    pub fn parse(&self, texts: &BinaryArray, ty: &Type, spelled: &dyn Fn(usize) -> bool) -> Result<ArrayRef, BadValue> {
+        if ty.is_text() || *ty == Type::Binary {
+            let cause = "the text is not UTF-8: give its --encoding, such as windows-1252, or --keep-bytes";
+            let is_doubtful = !self.keep_bytes && !texts.value_data().is_ascii();
+            let bad = (0..texts.len()).find(|&row| is_doubtful && str::from_utf8(texts.value(row)).is_err());
+            return bad.map_or_else(|| parse_column(texts, ty), |row| Err(BadValue::in_row(row, cause)));
+        }
+        parse_column(&self.respell_all(texts, ty, spelled)?, ty).map_err(|bad| {
             let Some(row) = bad.row else { return bad };
             let text = excerpt(texts.value(row));
             let is_marker =

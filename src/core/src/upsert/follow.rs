@@ -55,7 +55,7 @@ impl Follower {
             self.partitions.insert(partition.name.clone(), followed);
         }
         for (_, idle) in self.partitions.extract_if(|_, own| own.round + IDLE_ROUNDS < self.round) {
-            self.index.clear(idle.number)?;
+            self.index.clear(idle.number);
         }
         self.index.find(&pending.keys(), |key, rank, number, id| {
             names.get(&number).into_iter().for_each(|name| pending.meet(key, rank, name, id))
@@ -85,7 +85,7 @@ impl Follower {
                 Ok(true) => return Ok(Followed { write_ids, footing, base, round, ..known }),
                 // A cleaner may be taking the deltas that a compaction has replaced.
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => self.index.clear(known.number)?,
+                _ => self.index.clear(known.number),
             }
         }
         self.numbered += 1;
@@ -95,7 +95,7 @@ impl Follower {
 
     /// Tells whether the index is right afterwards.
     fn apply_news(
-        &self,
+        &mut self,
         planner: &Planner,
         partition: &Partition,
         listing: &Listing,
@@ -117,7 +117,7 @@ impl Follower {
                 let counts = |&at: &usize| {
                     events.operation[at] == DELETE && !(is_v1 && events.current[at] < events.write_id[at])
                 };
-                (0..events.len()).filter(counts).try_for_each(|at| self.index.remove(known.number, events.key(at)))?;
+                (0..events.len()).filter(counts).for_each(|at| self.index.remove(known.number, events.key(at)));
             }
         }
 
@@ -141,7 +141,7 @@ impl Follower {
 
     /// Adds the live rows of `listing` whose writes are `wanted`.
     fn put(
-        &self,
+        &mut self,
         planner: &Planner,
         partition: &Partition,
         listing: &Listing,

@@ -65,8 +65,12 @@ fn each<T, A: FromIterator<Option<T>>>(
     ty: &Type,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<A, BadValue> {
+    // Checking all at once is much faster.
+    let (ends, first) = (texts.value_offsets(), texts.value_offsets()[0] as usize);
+    let all = str::from_utf8(&texts.value_data()[first..ends[texts.len()] as usize]).unwrap_or_default();
     let value = |row: usize, text: &[u8]| {
-        let value = str::from_utf8(text).ok().and_then(|text| parse(text.trim()));
+        let checked = all.get(ends[row] as usize - first..ends[row + 1] as usize - first);
+        let value = checked.or_else(|| str::from_utf8(text).ok()).and_then(|text| parse(text.trim()));
         value.ok_or_else(|| BadValue::in_row(row, format_args!("'{}' is not a valid {ty}", excerpt(text))))
     };
     let values = texts.iter().enumerate().map(|(row, text)| text.map(|text| value(row, text)).transpose());
@@ -99,7 +103,26 @@ fn float<F: FromStr + Copy + Into<f64>>(text: &str) -> Option<F> {
     text.parse().ok().filter(|value| !overflowed(value))
 }
 
+/// The usual decimal, which has no exponent and fits 64 bits at `scale`.
+fn short_decimal(text: &[u8], scale: u8) -> Option<i64> {
+    let (sign, unsigned) = text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest));
+    let (mut value, mut point) = (0_i64, None);
+    for (at, &byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 18 => value = value * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() && at > 0 => point = Some(at),
+            _ => return None,
+        }
+    }
+    let last = unsigned.len().checked_sub(1)?;
+    let missing = u32::from(scale).checked_sub(point.map_or(0, |point| (last - point) as u32))?;
+    (sign * value).checked_mul(10_i64.checked_pow(missing)?)
+}
+
 fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
+    if let Some(value) = short_decimal(text.as_bytes(), scale).map(i128::from) {
+        return Decimal128Type::is_valid_decimal_precision(value, precision).then_some(value);
+    }
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -119,12 +142,14 @@ fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     (value < 10_i128.pow(precision.into())).then_some(if mantissa.starts_with('-') { -value } else { value })
 }
 
-fn number(text: &str, lengths: std::ops::RangeInclusive<usize>) -> Option<u32> {
-    (lengths.contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_digit())).then(|| text.parse().ok())?
+/// It has nine digits at most.
+fn number(text: impl AsRef<[u8]>, lengths: std::ops::RangeInclusive<usize>) -> Option<u32> {
+    let mut digits = Some(text.as_ref()).filter(|text| lengths.contains(&text.len()))?.iter();
+    digits.try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + u32::from(digit - b'0')))
 }
 
 fn date(text: &str) -> Option<i32> {
-    let mut parts = text.splitn(3, '-');
+    let mut parts = text.as_bytes().splitn(3, |&byte| byte == b'-');
     let (year, month, day) =
         (number(parts.next()?, 4..=4)?, number(parts.next()?, 1..=2)?, number(parts.next()?, 1..=2)?);
     NaiveDate::from_ymd_opt(year as i32, month, day).map(Date32Type::from_naive_date)
