@@ -2,17 +2,20 @@ IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
 SEEDS ?= 100..140
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
+PYTEST = cd src/python/tests && PYTHONPATH=.. PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
+HUDI_BUNDLE := hudi-spark3.5-bundle_2.12
 AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 
-.PHONY: help test lint images readers binary soak bench release-check fixtures compatibility thrift
+.PHONY: help test lint images readers python spark3 binary soak bench release-check check-libhdfs check-spark check-wheel fixtures compatibility thrift
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-test: images readers ## Run every test, those against Hive included (needs Docker, a JDK, Maven and Python)
+test: images readers python ## Run every test, those against Hive included (needs Docker, a JDK, Maven and Python)
 	cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+	$(call PYTEST,python) --ignore test_hudi.py --ignore test_spark_kills.py
 
 lint: ## Check formatting and types, and run Clippy and Ruff with warnings denied (needs ruff and mypy)
 	ruff format --check && ruff check
@@ -27,8 +30,19 @@ readers: ## Install pyarrow, deltalake and pyiceberg, which check what a migrati
 	@test -d $(CACHE)/readers || python3 -m venv $(CACHE)/readers
 	$(CACHE)/readers/bin/pip install --quiet --disable-pip-version-check --requirement compat-tests/readers/requirements.txt
 
+# maturin would build this package alone, and so with other features: every dependency a second time.
+python: binary ## Build the Python module in place, and install what its tests need
+	@test -d $(CACHE)/python || python3 -m venv $(CACHE)/python
+	$(CACHE)/python/bin/pip install --quiet --disable-pip-version-check --requirement src/python/tests/requirements.txt
+	ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libhive_acid_native.so src/python/hive_acid/_native.abi3.so
+
+spark3: python
+	@test -d $(CACHE)/spark3 || python3 -m venv $(CACHE)/spark3
+	$(CACHE)/spark3/bin/pip install --quiet --disable-pip-version-check --requirement src/python/tests/requirements-spark3.txt
+	mvn --quiet dependency:copy -Dartifact=org.apache.hudi:$(HUDI_BUNDLE):1.0.2 -Dmdep.stripVersion -DoutputDirectory=$(CACHE)/spark3
+
 binary:
-	cargo test --workspace --no-run
+	cargo build --workspace --all-targets
 
 soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), 2,000 histories, and the service on 4,000 tables
 	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) seed-
@@ -38,10 +52,19 @@ soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), 
 bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
 	compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
 
+release-check: check-spark check-wheel check-libhdfs ## Run the three checks below, which are too slow for CI
+
+check-spark: images spark3 ## Run Spark 4 as a standalone cluster on each Hive, and Spark 3 with Hudi
+	HIVE_ACID_SPARK=1 $(AGAINST_HIVE) --test-threads 1 ::spark
+	export HUDI_BUNDLE=$(CACHE)/spark3/$(HUDI_BUNDLE).jar && $(call PYTEST,spark3) test_spark_jobs.py test_hudi.py
+
+check-wheel: ## Install the wheel, and the last commit from git, each in a new environment outside the checkout
+	src/python/check-install
+
 # The Hadoop client's jars are those of the HDFS that the tests run.
-release-check: JARS := $(CACHE)/judge/4.1/lib
-release-check: JDK := $(or $(JAVA_HOME),$(shell dirname "$$(dirname "$$(readlink -f "$$(command -v javac)")")"))
-release-check: images ## Run the cluster scenarios through libhdfs, which links the JVM (needs a JDK 17)
+check-libhdfs: JARS := $(CACHE)/judge/4.1/lib
+check-libhdfs: JDK := $(or $(JAVA_HOME),$(shell dirname "$$(dirname "$$(readlink -f "$$(command -v javac)")")"))
+check-libhdfs: images ## Run the cluster scenarios through libhdfs, which links the JVM (needs a JDK 17)
 	export JAVA_HOME=$(JDK) LD_LIBRARY_PATH=$(JDK)/lib/server HADOOP_CLASSPATH='$(JARS)/*' && \
 	  cargo test --workspace --features $(LIBHDFS) --no-run && cargo test --workspace --features $(LIBHDFS) --test hive libhdfs::
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import export
+import from_python
 import limits
 import lineitem
 import speed
@@ -16,8 +17,8 @@ from report import Report
 RACES = ["scans", "bytes", "insert", "compactions", "one-row", "cores"]
 TABLES = [*RACES, "v1", "memory", "deletes", "deltas", "partitions", "write-memory"]
 STREAMS = ["append", "latency", "upserts"]
-PARTS = [*TABLES, *STREAMS, "export"]
-ONLY = "a section of the page is rewritten only if all its parts run. Streams have one, and so has the export"
+PARTS = [*TABLES, *STREAMS, "export", "python"]
+ONLY = "a section of the page is rewritten only if all its parts run. Streams, the export and Python have one each"
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
 
@@ -53,7 +54,8 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True, help="Cargo's release directory")
     parser.add_argument("--trino", type=Path, required=True, help="a conda environment with trino-server")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help=ONLY)
-    arguments, report, of_streams, of_export = parser.parse_args(), Report(), Report(), Report()
+    arguments = parser.parse_args()
+    reports = report, of_streams, of_export, of_python = Report(), Report(), Report(), Report()
     parts, build = arguments.only, arguments.build
     with tempfile.TemporaryDirectory(prefix="hive-acid-bench-") as name:
         directory = Path(name)
@@ -75,11 +77,15 @@ def main() -> None:
             if part in parts:
                 step(Ours(build, str(directory / "embedded")), directory, report)
         stream(parts, build, directory, of_streams)
-    print(*(own.markdown() for own in (report, of_streams, of_export) if own.targets), sep="\n")
+        if "python" in parts:
+            from_python.compare(Ours(build, str(directory / "embedded")), directory, of_python)
+    print(*(own.markdown() for own in reports if own.targets), sep="\n")
     if set(STREAMS) <= set(parts):
         of_streams.publish(PAGE, "streams")
     if "export" in parts:
         of_export.publish(PAGE, "export")
+    if "python" in parts:
+        of_python.publish(PAGE, "python")
     if set(TABLES) <= set(parts):
         report.publish(PAGE, "tables", PAGE.with_suffix(".svg"))
 

@@ -45,10 +45,11 @@ class Report:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
         lines = [
             f"On {os.cpu_count()} cores of an {cpu.partition(':')[2].strip()}, with {memory:.0f} GiB and a local disk.",
-            *["", "| Work | Target | Measured | |", "|---|---|---|---|", *self.targets, ""],
-            "Our medians, and each peer's as a multiple of ours:",
-            *["", "| Work | | CPU | Wall time | Peak memory |", "|---|---|---|---|---|", *self.costs],
+            *["", "| Work | Target | Measured | |", "|---|---|---|---|", *self.targets],
         ]
+        if self.costs:
+            lines += ["", "Our medians, and each peer's as a multiple of ours:"]
+            lines += ["", "| Work | | CPU | Wall time | Peak memory |", "|---|---|---|---|---|", *self.costs]
         return "".join(f"{line}\n" for line in lines)
 
     def publish(self, page: Path, section: str, chart: Path | None = None) -> None:

@@ -104,6 +104,10 @@ impl Judge {
         format!("thrift://127.0.0.1:{}", self.ports[0])
     }
 
+    pub fn session_port(&self) -> u16 {
+        self.ports[1]
+    }
+
     /// Starts one of those in `Servers.java`, and gives its `localhost:PORT`.
     pub fn start_server(&self, mut request: Value) -> String {
         request["op"] = json!("start");
@@ -124,7 +128,10 @@ impl Judge {
 
     /// One of our programs, as on an edge node.
     pub fn edge_command(&self, name: &str) -> Command {
-        let mut command = Command::new(program(name));
+        self.on_edge(Command::new(program(name)))
+    }
+
+    pub fn on_edge(&self, mut command: Command) -> Command {
         command.env_clear();
         match &self.cluster {
             Some(cluster) => cluster.log_in(&mut command),
@@ -140,7 +147,7 @@ impl Hive for Judge {
     }
 
     fn session(&self) -> Session {
-        let stream = TcpStream::connect(("127.0.0.1", self.ports[1])).unwrap();
+        let stream = TcpStream::connect(("127.0.0.1", self.session_port())).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
         Session(Box::new(JsonLines(BufReader::new(stream))))
     }

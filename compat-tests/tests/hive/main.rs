@@ -18,6 +18,7 @@ mod mixed;
 mod operators;
 mod probes;
 mod protocol;
+mod python;
 mod random;
 mod readers;
 mod relay;
@@ -48,7 +49,7 @@ fn main() -> ExitCode {
     arguments.test_threads.get_or_insert(Generation::ALL.len());
 
     let in_rust = [
-        vec![bank::scenario(), exporting::scenario()],
+        vec![bank::scenario(), exporting::scenario(), python::scenario()],
         migrating::scenarios(),
         writing::scenarios(),
         appending::scenarios(),
@@ -81,6 +82,7 @@ fn main() -> ExitCode {
     }
     trials.extend(fixtures::trials());
     trials.extend(exporting::trials());
+    trials.extend(python::spark_trials());
 
     silence_panics();
     let conclusion = libtest_mimic::run(&arguments, trials);

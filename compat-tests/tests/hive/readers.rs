@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use hive_acid::{Field, Type};
@@ -10,21 +10,20 @@ use hive_acid_suite::compare::{Rows, sorted};
 use hive_acid_suite::files::repository;
 use serde_json::{Map, Value, json};
 
+use crate::python::interpreter;
+
 /// It takes the requests that `readers/serve.py` lists.
 pub struct Readers(Child, BufReader<ChildStdout>);
 
 impl Readers {
     /// `directory` has the `conf` of a cluster, if there is one.
     pub fn start(directory: &Path) -> Self {
-        let home = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cache");
-        let python =
-            std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("hive-acid/readers/bin/python");
         // hdfs-native refuses the key provider that core-site.xml names.
         let (conf, site) = (directory.join("readers-conf"), directory.join("conf/hdfs-site.xml"));
         if site.exists() {
             fs::create_dir_all(&conf).and_then(|()| fs::copy(site, conf.join("hdfs-site.xml"))).unwrap();
         }
-        let mut command = Command::new(python);
+        let mut command = Command::new(interpreter("readers"));
         command.arg("-B").arg(repository().join("compat-tests/readers/serve.py")).env_clear().env("HOME", directory);
         command.env("HADOOP_CONF_DIR", conf).env("HADOOP_USER_NAME", "etl");
         let mut child =

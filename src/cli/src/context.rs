@@ -1,23 +1,16 @@
 //! Which warehouse a command works on.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hive_acid::{
-    Error, ErrorKind, Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot, Storage,
-    TableDirectory, Warehouse,
+    Address, Error, ErrorKind, Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot,
+    Storage, TableDirectory, Warehouse,
 };
 use tokio::sync::OnceCell;
 
 use crate::args::{Description, Global, PlainFormat, Target, misuse};
-
-pub enum Choice {
-    Embedded(PathBuf),
-    /// The URIs of its Metastores.
-    Cluster(String),
-}
 
 pub struct Context {
     global: Global,
@@ -50,19 +43,6 @@ impl Context {
         self.graceful_stop.lock().unwrap_or_else(PoisonError::into_inner).take().map(|stop| stop()).is_some()
     }
 
-    /// The warehouse and the Metastore that are named. Any flag goes before any variable, so that what is typed is
-    /// never overruled by what was forgotten.
-    fn named(&self) -> (Option<PathBuf>, Option<String>) {
-        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-        match self.global.clone() {
-            Global { warehouse: None, metastore: None, conf_dir: None, .. } => (
-                variable("HIVE_ACID_WAREHOUSE").map(PathBuf::from),
-                variable("HIVE_ACID_METASTORE").map(|uris| uris.to_string_lossy().into_owned()),
-            ),
-            Global { warehouse, metastore, .. } => (warehouse, metastore),
-        }
-    }
-
     fn settings(&self, reads_site: bool) -> Result<Settings> {
         let (global, mut settings) = (&self.global, Settings::default());
         (settings.read_only, settings.lock_timeout) = (global.read_only, global.lock_timeout);
@@ -78,25 +58,17 @@ impl Context {
         Ok(settings)
     }
 
-    pub fn choose(&self) -> Result<(Choice, Settings)> {
-        let (directory, uris) = self.named();
-        let settings = self.settings(directory.is_none())?;
-        let choice = match (directory, uris) {
-            (Some(_), Some(_)) => misuse("both a warehouse and a Metastore are given: choose one"),
-            (Some(directory), None) => Choice::Embedded(directory),
-            (None, Some(uris)) => Choice::Cluster(uris),
-            (None, None) => {
-                settings.site.metastore_uris()?.map_or(Choice::Embedded("warehouse".into()), Choice::Cluster)
-            }
-        };
-        Ok((choice, settings))
+    pub fn choose(&self) -> Result<(Address, Settings)> {
+        let Global { warehouse, metastore, conf_dir, .. } = self.global.clone();
+        let named = Address::named(warehouse, metastore, conf_dir.as_deref());
+        let named = named.unwrap_or_else(|error| misuse(&error.to_string()));
+        let settings = self.settings(!matches!(named, Some(Address::Embedded(_))))?;
+        Ok((named.map_or_else(|| Address::of_site(&settings.site), Ok)?, settings))
     }
 
     async fn open(&self) -> Result<Warehouse> {
-        match self.choose()? {
-            (Choice::Embedded(directory), settings) => Warehouse::embedded(directory, settings).await,
-            (Choice::Cluster(uris), settings) => Warehouse::connect(&uris, settings).await,
-        }
+        let (address, settings) = self.choose()?;
+        Warehouse::open(&address, settings).await
     }
 
     pub async fn warehouse(&self) -> Result<&Warehouse> {

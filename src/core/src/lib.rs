@@ -58,11 +58,12 @@ mod storage;
 mod table;
 mod txn;
 mod upsert;
+mod workers;
 mod write;
 
 pub use api::{
     Changes, CleanOptions, Commit, CompactOptions, Compaction, Compactor, CompactorOptions, DirectoryReport,
-    DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, Obstacle, ObstacleKind,
+    DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, NewTable, Obstacle, ObstacleKind,
     PartitionReport, Pass, Purge, Removal, Scan, Snapshot, Statement, StreamTransaction, StreamWriter, Table,
     TableDirectory, Transaction, TransactionBuilder, Upserter, Warehouse,
 };
@@ -72,7 +73,7 @@ pub use check::{Problem, ProblemKind};
 pub use compact::cleaner::Reason;
 pub use compact::schedule::Window;
 pub use compact::verify::Verification;
-pub use config::{Settings, Site};
+pub use config::{Address, Settings, Site};
 pub use error::{Error, ErrorKind, Result};
 pub use hive_acid_orc::{Field, Form, Scalar, Type};
 pub use layout::ValidIds;
@@ -95,9 +96,12 @@ pub use upsert::{KeyScope, UpsertSettings};
 pub mod internal {
     pub use hive_acid_orc::{Losses, present};
 
-    pub use crate::api::{Part, PlainFiles, PlainWriter, Registry, Turn};
-    pub use crate::blocking::{cores, locked, map as map_off_thread, run as off_thread};
+    pub use crate::api::{
+        Holders, Part, PlainFiles, PlainWriter, Registry, Share, SharePlan, ShareWriter, Ticket, Turn, Vigil,
+    };
+    pub use crate::blocking::{CancelOnDrop, cores, locked, map as map_off_thread, run as off_thread};
     pub use crate::changes::{Drift, Mark};
+    pub use crate::compact::attempt::{CompactedFile, CompactionOrder};
     pub use crate::layout::names::MIGRATION_DIRECTORY;
     pub use crate::layout::partition_path::{NULL_PARTITION, name as partition_name, parse as parse_partition_name};
     pub use crate::metastore::hive::channel::{Channel, Connection};
@@ -108,5 +112,6 @@ pub mod internal {
     pub use crate::schema::{arrow_schema, batch, conform, convert, hive_type, row_id_field, store};
     pub use crate::storage::{Entry, FileReader, WriteFile};
     pub use crate::table::{canonical_partition, partition_names, partition_values};
+    pub use crate::workers::{Workers, from_text, to_text};
     pub use crate::write::{SeenRows, partitions_of_rows};
 }

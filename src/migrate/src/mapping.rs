@@ -127,7 +127,7 @@ impl Portable {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Mapping {
     pub style: Style,
     pub source: Shape,
@@ -169,6 +169,11 @@ impl Mapping {
 
     pub fn losses(&self) -> Vec<LossFound> {
         locked(&self.found).iter().cloned().collect()
+    }
+
+    /// Adds what a copy in another process has found.
+    pub fn note(&self, losses: Vec<LossFound>) {
+        locked(&self.found).extend(losses);
     }
 
     /// Why the step cannot be taken, by the types and by the values seen so far.

@@ -132,7 +132,7 @@ impl Migration<'_> {
                 self.source
             );
         }
-        let work = Work::new(options.jobs, &options.progress);
+        let work = Work::new(options.jobs, &options.progress).with(options.workers.as_ref());
         let run = Run { source, turn: self.turn, mapping: Arc::new(mapping), work, options };
         if let Some(refusal) = run.mapping.refusals().into_iter().next().filter(|_| !options.dry_run) {
             return Err(refusal);

@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use hive_acid::internal::Workers;
 use hive_acid::{Location, Storage, TableDirectory, TableName, Warehouse};
 use serde::{Deserialize, Serialize};
 
@@ -102,7 +103,7 @@ impl fmt::Display for Timestamps {
 }
 
 /// What a destination cannot hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Loss {
@@ -142,6 +143,8 @@ pub struct MigrateOptions {
     pub cutover: bool,
     /// Counts what has been read of the source.
     pub progress: Arc<Progress>,
+    #[doc(hidden)]
+    pub workers: Option<Workers>,
 }
 
 impl MigrateOptions {
@@ -157,6 +160,7 @@ impl MigrateOptions {
             dry_run: false,
             cutover: false,
             progress: Arc::default(),
+            workers: None,
         }
     }
 }

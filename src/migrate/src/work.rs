@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use hive_acid::Result;
-use hive_acid::internal::{cores, off_thread};
+use hive_acid::internal::{Workers, cores, off_thread};
 use tokio::sync::Semaphore;
 
 use crate::contents::Piece;
@@ -31,6 +31,8 @@ impl Progress {
 #[derive(Debug)]
 pub struct Work {
     pub jobs: usize,
+    /// How many are under way at once, here or elsewhere.
+    width: usize,
     free: Semaphore,
     progress: Arc<Progress>,
 }
@@ -67,7 +69,12 @@ impl Reader {
 impl Work {
     pub fn new(jobs: Option<NonZeroUsize>, progress: &Arc<Progress>) -> Self {
         let jobs = jobs.map_or_else(cores, NonZeroUsize::get).min(1024);
-        Self { jobs, free: Semaphore::new(jobs), progress: Arc::clone(progress) }
+        Self { jobs, width: jobs, free: Semaphore::new(jobs), progress: Arc::clone(progress) }
+    }
+
+    /// Keeps these busy too.
+    pub fn with(self, workers: Option<&Workers>) -> Self {
+        Self { width: workers.map_or(0, Workers::at_once).max(self.jobs), ..self }
     }
 
     /// Adds to the total of the progress.
@@ -84,7 +91,7 @@ impl Work {
 
     /// Drives enough of `futures` at once to keep every job busy. Their results come in no order.
     pub async fn all<T>(&self, futures: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-        stream::iter(futures).buffer_unordered(2 * self.jobs).try_collect().await
+        stream::iter(futures).buffer_unordered(2 * self.width).try_collect().await
     }
 
     /// Gives each piece a copy of `start`, which `add` brings its rows into.

@@ -16,6 +16,7 @@ use crate::syntax::{ScriptStatement, Statement, parse};
 use crate::{define, show};
 
 const ATTEMPTS: u32 = 5;
+const HAS_FAILED: &str = "the transaction has failed and is rolled back: end it with ROLLBACK";
 
 /// Runs statements on one warehouse. Each is a transaction of its own, except between BEGIN and COMMIT.
 ///
@@ -95,7 +96,7 @@ impl Session {
         let outcome = match statement {
             Ok(Statement::Rollback) => Ok(Outcome::Done("rolled back".to_owned())),
             Ok(Statement::Commit) if had_failed => Err(invalid("nothing was committed: the transaction had failed")),
-            _ if had_failed => Err(invalid("the transaction has failed and is rolled back: end it with ROLLBACK")),
+            _ if had_failed => Err(invalid(HAS_FAILED)),
             Ok(Statement::Commit) => match transaction.take().filter(|_| !self.options.dry_run) {
                 Some(open) => open.commit().await.map(Outcome::Committed),
                 None => Ok(Outcome::Done("nothing to commit".to_owned())),
@@ -113,6 +114,25 @@ impl Session {
             (_, None) => {}
         }
         outcome
+    }
+
+    /// After BEGIN: takes its transaction out, with `accesses` added, for work that is no statement. It counts as failed
+    /// unless it is [given back](Self::give_back).
+    pub async fn lend(&mut self, accesses: TransactionBuilder) -> Result<Transaction> {
+        let block = self.block.as_mut().ok_or_else(|| invalid("no transaction is open"))?;
+        let (had_failed, mut transaction) = (block.has_failed.swap(true, Ordering::Relaxed), block.transaction.take());
+        if !had_failed {
+            extended(&mut transaction, accesses).await?;
+        }
+        transaction.filter(|_| !had_failed).ok_or_else(|| invalid(HAS_FAILED))
+    }
+
+    /// Goes on with the transaction that was [lent](Self::lend).
+    pub fn give_back(&mut self, transaction: Transaction) {
+        if let Some(block) = &mut self.block {
+            block.has_failed.store(false, Ordering::Relaxed);
+            block.transaction = Some(transaction);
+        }
     }
 
     async fn execute_in_block(

@@ -10,11 +10,10 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, Strin
 use arrow::datatypes::{Int32Type, Int64Type};
 use futures::TryStreamExt;
 use hive_acid::{
-    Column, CompactOptions, Error, ErrorKind, Operation, Predicate, ROW_ID_COLUMN, Result, Scalar, Snapshot, Table,
-    TableName, Transaction, TransactionBuilder, Warehouse,
+    Column, CompactOptions, Error, ErrorKind, NewTable, Operation, Predicate, ROW_ID_COLUMN, Result, Scalar, Snapshot,
+    Table, TableName, Transaction, TransactionBuilder, Warehouse,
 };
 
-use crate::options::NewTable;
 use crate::source::{Kafka, Offsets};
 use crate::{failed, invalid};
 
@@ -102,10 +101,8 @@ impl Checkpoint {
 
     async fn make_table(&self) -> Result<()> {
         if self.existing_table().await?.is_none() {
-            let new = NewTable {
-                columns: Column::parse_list(COLUMNS)?,
-                partition_columns: Column::parse_list("stream string")?,
-            };
+            let mut new = NewTable::default();
+            (new.columns, new.partition_columns) = (Column::parse_list(COLUMNS)?, Column::parse_list("stream string")?);
             let mut definition = new.definition(&self.warehouse, &self.table, &[], None)?;
             definition
                 .properties

@@ -42,7 +42,7 @@ use std::fmt::Display;
 use hive_acid::{Error, ErrorKind};
 pub use ingest::{Ingest, Stopper};
 pub use offsets::{PartitionOffsets, reset_offsets, show_offsets};
-pub use options::{NewTable, RecordFormat, Registry, StreamOptions, UnknownFields};
+pub use options::{RecordFormat, Registry, StreamOptions, UnknownFields};
 pub use sink::StreamCommit;
 pub use source::{Kafka, Source, StartAt};
 

@@ -3,9 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hive_acid::load::InputOptions;
-use hive_acid::{Bucketing, Column, Field, Result, TableDefinition, TableName, Type, UpsertSettings, Warehouse};
-
-use crate::invalid;
+use hive_acid::{Column, NewTable, UpsertSettings};
 
 /// How records become rows, and when they are committed.
 #[derive(Clone, Debug)]
@@ -104,44 +102,4 @@ pub enum UnknownFields {
     Add,
     /// It is left out, with one warning.
     Drop,
-}
-
-/// A table to make.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct NewTable {
-    /// With none, the first batch tells.
-    pub columns: Vec<Column>,
-    /// Its partition columns.
-    pub partition_columns: Vec<Column>,
-}
-
-impl NewTable {
-    /// The table for rows with these fields. It keeps the upsert settings, and gets bloom filters for their key.
-    pub fn definition(
-        &self,
-        warehouse: &Warehouse,
-        name: &TableName,
-        fields: &[Field],
-        upsert: Option<&UpsertSettings>,
-    ) -> Result<TableDefinition> {
-        let is_new =
-            |field: &&Field| !self.columns.iter().chain(&self.partition_columns).any(|own| own.name == field.name);
-        let more = fields.iter().filter(is_new).map(|field| Column::new(&field.name, field.ty.clone()));
-        let mut table = TableDefinition::new(name.clone(), self.columns.iter().cloned().chain(more).collect());
-        table.partition_columns.clone_from(&self.partition_columns);
-        let key = upsert.map_or(&[][..], |settings| &settings.key);
-        if let Some(settings) = upsert {
-            settings.check(&table.fields())?;
-            table.properties.extend(settings.properties());
-            table.properties.insert("orc.bloom.filter.columns".to_owned(), key.join(","));
-        }
-        if warehouse.needs_buckets() {
-            let can_hash = |own: &&Column| own.ty.is_integer() || own.ty == Type::String;
-            let column = table.columns.iter().filter(can_hash).min_by_key(|own| !key.contains(&own.name));
-            let column = column.ok_or_else(|| invalid("Hive 2 needs an integer or a string column to cluster by"))?;
-            table.bucketing = Some(Bucketing { columns: vec![column.name.clone()], count: 1 });
-        }
-        Ok(table)
-    }
 }

@@ -1,8 +1,7 @@
 //! The flags that say what `load` and `stream` do to their table.
 
 use clap::Args;
-use hive_acid::{KeyScope, UpsertSettings};
-use hive_acid_stream::NewTable;
+use hive_acid::{KeyScope, NewTable, UpsertSettings};
 
 use super::{Columns, Mode, choice, misuse};
 

@@ -1,8 +1,8 @@
-use hive_acid::{Doctor, Error, ErrorKind, Finding, Health, Result};
+use hive_acid::{Address, Doctor, Error, ErrorKind, Finding, Health, Result};
 
 use super::report::{optional_texts, texts};
 use crate::args;
-use crate::context::{Choice, Context};
+use crate::context::Context;
 use crate::log::count;
 use crate::print::Printer;
 
@@ -10,8 +10,8 @@ pub async fn run(arguments: args::Doctor, context: &Context) -> Result<()> {
     let (printer, (choice, settings)) = (Printer::new(&arguments.output, None), context.choose()?);
     let doctor = Doctor::new(settings, arguments.table);
     let findings = match choice {
-        Choice::Embedded(directory) => doctor.embedded(directory).await,
-        Choice::Cluster(uris) => doctor.cluster(&uris).await,
+        Address::Embedded(directory) => doctor.embedded(directory).await,
+        Address::Cluster(uris) => doctor.cluster(&uris).await,
     };
     if printer.is_for_people() {
         printer.lines(findings.iter().map(describe).collect()).await?;

@@ -18,7 +18,7 @@ use crate::table::{AcidFormat, ColumnMatching, TableSpec};
 use crate::write::{DataFile, PlainRows};
 
 /// How the files of one table are written and read. Rows are in the stored form, and calls block.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct PlainFiles {
     format: Arc<FileFormat>,
     spec: Arc<TableSpec>,

@@ -7,6 +7,7 @@ use hive_acid_orc::Form;
 
 use super::Transaction;
 use super::rows::RowShaper;
+use super::shares::{Share, SharePlan, gather};
 use crate::blocking::Lane;
 use crate::error::{Error, Result};
 use crate::layout::MAX_STATEMENT;
@@ -70,6 +71,7 @@ impl<'a> Statement<'a> {
             writer: 0,
             attempt: 0,
             earlier_rows: written.inserted.clone(),
+            first_row: 0,
             memory: warehouse.settings.write_memory,
         };
         if overwrites && !warehouse.client.capabilities().compaction_txns {
@@ -200,10 +202,37 @@ impl<'a> Statement<'a> {
         Ok(())
     }
 
+    /// In an overwrite: replaces every partition, whether or not rows go to it.
+    pub async fn replace_all_partitions(&mut self) -> Result<()> {
+        if self.shaper.spec.partition_columns.is_empty() {
+            return Ok(());
+        }
+        let (table, client) = (self.write.table.clone(), &self.transaction.warehouse.client);
+        for name in client.call(move |metastore| metastore.partition_names(&table)).await? {
+            self.replace_partition(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives it up, for other processes to write its rows.
+    #[doc(hidden)]
+    pub fn share_out(mut self) -> Result<SharePlan> {
+        Ok(SharePlan { task: self.take_writer()?.task().clone(), constraints: self.shaper.constraints })
+    }
+
     /// Closes its files, and makes them part of the transaction.
-    pub async fn finish(mut self) -> Result<Changes> {
+    pub async fn finish(self) -> Result<Changes> {
+        self.finish_with(Vec::new()).await
+    }
+
+    /// With shares, it must be like the statement that was shared out, and have no rows of its own.
+    #[doc(hidden)]
+    pub async fn finish_with(mut self, shares: Vec<Share>) -> Result<Changes> {
         let is_v1 = self.shaper.spec.acid == Some(AcidFormat::V1);
         if self.overwrites && is_v1 {
+            let staged = shares.iter().flat_map(|share| &share.result.directories);
+            let partitions = BTreeSet::from_iter(staged.map(|staged| staged.partition.clone()));
+            self.with_writer(move |writer, _| partitions.iter().try_for_each(|name| writer.touch(name))).await?;
             self.delete_replaced_rows().await?;
         }
         let writer = self.take_writer()?;
@@ -211,6 +240,7 @@ impl<'a> Statement<'a> {
         let staging = Scratch::new(&transaction.warehouse.storage, staging);
         let earlier = transaction.written.entry(write.table.clone()).or_default().deleted.clone();
         let ((result, deleted), staging) = lane.run(move || Ok((writer.finish(&earlier)?, staging))).await?;
+        let result = gather(&transaction.warehouse.storage, result, shares).await?;
         // In ACID v2 an update is a delete and an insert.
         let split = if is_v1 { 0 } else { updated };
         let changes = Changes {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Table, TransactionBuilder};
 use crate::blocking;
-use crate::config::Settings;
+use crate::config::{Address, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::embedded::EmbeddedConnector;
 use crate::metastore::hive::HiveConnector;
@@ -39,6 +39,14 @@ impl Warehouse {
     /// Hive's Metastore at `thrift://HOST:PORT`, or at the first of several such URIs, joined by commas, that answers.
     pub async fn connect(uris: &str, settings: Settings) -> Result<Self> {
         Self::new(Arc::new(HiveConnector::new(uris, &settings)?), settings).await
+    }
+
+    /// Either kind.
+    pub async fn open(address: &Address, settings: Settings) -> Result<Self> {
+        match address {
+            Address::Embedded(directory) => Self::embedded(directory, settings).await,
+            Address::Cluster(uris) => Self::connect(uris, settings).await,
+        }
     }
 
     async fn new(connector: Arc<dyn Connector>, settings: Settings) -> Result<Self> {

@@ -82,6 +82,7 @@ impl Transaction {
         let (storage, write, name) = (self.warehouse.storage.clone(), write.clone(), write.table.clone());
         let place = move || {
             let is_v1 = table.spec.acid == Some(AcidFormat::V1);
+            let mut replaced = BTreeSet::new();
             for (number, (staged, partition)) in result.directories.iter().zip(partitions).enumerate() {
                 let effect = match staged.has_new_rows {
                     _ if overwrites => Effect::Replaces,
@@ -90,7 +91,7 @@ impl Transaction {
                 };
                 check_partition(&storage, &partition.location, &table, write.write_id, effect)?;
                 let (statements, own) = (written.statements, written.partition(partition));
-                if overwrites && !is_v1 {
+                if overwrites && !is_v1 && replaced.insert(&staged.partition) {
                     let name = staging_directory(write.txn, format_args!("{statements}_partition_{number}"));
                     own.replacement = Some(Scratch::new(&storage, table.definition.directory()?.join(name)));
                     own.visible.clear();

@@ -1,5 +1,6 @@
 //! Compaction and cleaning. The policy and the cleaner decide from a listing; the worker writes.
 
+pub mod attempt;
 pub mod cleaner;
 pub mod copy;
 pub mod input;

@@ -1,10 +1,12 @@
 //! Settings.
 
+mod address;
 mod site;
 
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+pub use address::Address;
 pub use site::Site;
 
 use crate::auth::Keytab;

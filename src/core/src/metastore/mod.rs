@@ -29,7 +29,7 @@ use crate::layout::ValidIds;
 use crate::storage::Location;
 
 /// What a heartbeat keeps alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Holder {
     Txn(i64),
     /// A lock that belongs to no transaction.
@@ -53,7 +53,7 @@ pub struct TxnInfo {
 }
 
 /// A transaction's write to one table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct TableWrite {
     pub table: TableName,
     pub txn: i64,
@@ -138,6 +138,10 @@ pub trait Metastore: Send {
     fn commit_txn(&mut self, txn: i64) -> Result<()>;
     fn abort_txn(&mut self, txn: i64) -> Result<()>;
     fn heartbeat(&mut self, holder: Holder) -> Result<()>;
+    /// Lets it outlive this process, for as long as heartbeats come. In Hive it does anyway.
+    fn disown(&mut self, _: Holder) -> Result<()> {
+        Ok(())
+    }
     /// Which transactions have committed by now.
     fn valid_txns(&mut self) -> Result<ValidIds>;
     fn transactions(&mut self) -> Result<Vec<TxnInfo>>;

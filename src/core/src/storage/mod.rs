@@ -167,6 +167,10 @@ impl Storage {
         }
     }
 
+    pub(crate) fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
     /// The same access in another user's name. It shares the counters.
     pub(crate) fn as_user(&self, user: &str) -> Self {
         Self { user: Some(user.into()), connected: Arc::default(), ..self.clone() }

@@ -20,7 +20,7 @@ const ATTEMPTS: usize = 12;
 const RELOCKS: usize = 3;
 
 /// What a transaction will do with one table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Access {
     pub operation: Operation,
     /// The partitions that are read, if any are.

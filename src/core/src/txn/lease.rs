@@ -11,10 +11,19 @@ use crate::metastore::{Client, Connector, Holder, LockComponent, LockStatus, Met
 /// A server may have been given a shorter timeout than the one that it reports.
 const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 
+/// What a process is to a lease that another has taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    Owner,
+    /// It sends heartbeats, and never ends it.
+    Guest,
+}
+
 #[derive(Debug)]
 pub struct Lease {
     client: Client,
     holder: Holder,
+    tenure: Tenure,
     /// A transaction that only reads ends in a commit, since the Metastore must remember aborted ones.
     writes: AtomicBool,
     ended: AtomicBool,
@@ -47,10 +56,14 @@ impl Lease {
     }
 
     fn start(client: Client, holder: Holder, writes: bool) -> Result<Self> {
+        Self::join(&client, holder, writes, Tenure::Owner)
+    }
+
+    pub fn join(client: &Client, holder: Holder, writes: bool, tenure: Tenure) -> Result<Self> {
         let (stop_heartbeats, stop) = mpsc::channel();
         let (connector, timeout) = (Arc::clone(client.connector()), client.capabilities().txn_timeout);
-        let lease =
-            Self { client, holder, writes: writes.into(), ended: false.into(), lost: Arc::default(), stop_heartbeats };
+        let (client, writes, ended) = (client.clone(), writes.into(), false.into());
+        let lease = Self { client, holder, tenure, writes, ended, lost: Arc::default(), stop_heartbeats };
         let lost = Arc::clone(&lease.lost);
         let beat = move || keep_alive(connector.as_ref(), holder, timeout, &stop).or_else(|error| lost.set(error));
         std::thread::Builder::new().name("heartbeat".into()).spawn(beat)?;
@@ -62,6 +75,22 @@ impl Lease {
             Holder::Txn(txn) => Some(txn),
             Holder::Lock(_) => None,
         }
+    }
+
+    pub fn holder(&self) -> Holder {
+        self.holder
+    }
+
+    /// Lets it outlive this process.
+    pub async fn disown(&self) -> Result<()> {
+        let holder = self.holder;
+        self.client.call(move |metastore| metastore.disown(holder)).await
+    }
+
+    /// Stops the heartbeats. Nothing here will end it.
+    pub fn forget(&self) {
+        self.ended.store(true, Ordering::Relaxed);
+        let _ = self.stop_heartbeats.send(());
     }
 
     pub fn note_write(&self) {
@@ -145,7 +174,7 @@ impl Lease {
         commit: bool,
         then: F,
     ) -> impl Future<Output = Result<()>> + Send + use<F> {
-        let (holder, first) = (self.holder, !self.ended.swap(true, Ordering::Relaxed));
+        let (holder, first) = (self.holder, !self.ended.swap(true, Ordering::Relaxed) && self.tenure == Tenure::Owner);
         let _ = self.stop_heartbeats.send(());
         self.client.call(move |metastore| {
             let outcome = match holder {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use begin::{Access, Purpose, begin};
 pub use extend::extend;
-pub use lease::Lease;
+pub use lease::{Lease, Tenure};
 pub use open::{TableView, Txn};
 pub use wait::Readers;
 

@@ -11,7 +11,7 @@ use crate::metastore::{TableDefinition, TableName, TableWrite};
 use crate::table::TableSpec;
 
 /// A table as a transaction sees it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct TableView {
     pub access: Access,
     pub definition: TableDefinition,
@@ -58,6 +58,17 @@ impl Txn {
         for lease in self.outer_locks.iter().chain([&self.lease]) {
             lease.confirm().await?;
         }
+        Ok(())
+    }
+
+    /// Stops looking after it, without ending it.
+    pub async fn leave(&self) -> Result<()> {
+        self.confirm().await?;
+        let leases = || self.outer_locks.iter().chain([&self.lease]);
+        for lease in leases() {
+            lease.disown().await?;
+        }
+        leases().for_each(|lease| lease.forget());
         Ok(())
     }
 

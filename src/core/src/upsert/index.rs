@@ -137,9 +137,9 @@ impl KeyIndex {
     pub fn checksum(&mut self, partition: i64) -> Result<u64> {
         self.settle().map_err(failed)?;
         let (Some(Extent { keys, .. }), mut sum) = (self.partitions.get(&partition), 0_u64) else { return Ok(0) };
-        let values = std::iter::once(params![keys.start(), keys.end(), partition].to_vec());
+        let values = std::iter::once((keys.start(), keys.end(), partition));
         let add = |entry: Entry| sum = sum.wrapping_add(digest(entry.id, entry.key, entry.rank));
-        self.select("key BETWEEN ? AND ? AND part = ?", values.map(rusqlite::params_from_iter), add).map_err(failed)?;
+        self.select("key BETWEEN ? AND ? AND part = ?", values, add).map_err(failed)?;
         Ok(sum)
     }
 

@@ -46,6 +46,8 @@ pub struct WriteTask {
     /// How many rows the transaction's earlier statements have inserted.
     #[serde(with = "pairs")]
     pub earlier_rows: BTreeMap<Target, u64>,
+    /// In ACID v1, the id that the first row of a file would get without those.
+    pub first_row: i64,
     pub memory: usize,
 }
 

@@ -70,7 +70,9 @@ impl Output {
                 return Ok(Box::new(PlainRows::create(&self.storage, file, &task.format, &task.spec, &task.options)?));
             }
             // Its row ids have no statement id, so they go on from those of the statements before.
-            AcidFormat::V1 => (*bucket as i32, task.earlier_rows.get(target).copied().unwrap_or(0) as i64),
+            AcidFormat::V1 => {
+                (*bucket as i32, task.first_row + task.earlier_rows.get(target).copied().unwrap_or(0) as i64)
+            }
             _ => (bucket_property(*bucket, task.statement), 0),
         };
         let file = EventFile::create(&self.storage, &directory, *bucket, &task.spec, &task.options)?;

@@ -51,6 +51,10 @@ impl Writer {
         }
     }
 
+    pub fn task(&self) -> &WriteTask {
+        &self.output.task
+    }
+
     /// The open files and each of the two spools get a share. An eighth is left for buffers that no one counts.
     fn share_of_memory(&self) -> usize {
         self.output.task.memory / 8 * 7 / if self.output.task.acid() == AcidFormat::V1 { 3 } else { 2 }

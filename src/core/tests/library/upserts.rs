@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
@@ -102,6 +103,37 @@ async fn an_index_learns_nothing_from_a_write_that_aborts_and_all_from_others() 
     add(&mut upserter, &[[1, 2, 12], [2, 0, 21], [3, 2, 32]]).await;
     assert_eq!(commit(&fixture, &mut upserter).await, [1, 2, 0]);
     assert_eq!(fixture.lines().await, ["1 2 12", "2 0 21", "3 2 32"]);
+}
+
+/// Batches of many sizes make runs of the index merge in every way, and cleaning hides deletes from it.
+#[tokio::test]
+async fn an_index_agrees_with_a_map_over_many_batches() {
+    let fixture = Fixture::new(definition("id bigint, at bigint, value bigint")).await;
+    let (mut upserter, mut model) = (upserter_of(&fixture, &by_id(Some("at")), true).await, BTreeMap::new());
+    for round in 0..40_i64 {
+        let record =
+            |n: i64| [(n * 7 + round * 31) % 499, round - n % 9, if (n + round) % 4 == 0 { -1 } else { round }];
+        let (records, mut expected) =
+            (Vec::from_iter((0..[400, 9, 3, 60, 1, 20, 5][round as usize % 7]).map(record)), [0; 3]);
+        for &[id, at, value] in &records {
+            match (model.get(&id), value < 0) {
+                (Some(&(newer, _)), _) if newer > at => {}
+                (_, true) => expected[2] += u64::from(model.remove(&id).is_some()),
+                (_, false) => expected[usize::from(model.insert(id, (at, value)).is_some())] += 1,
+            }
+        }
+        add(&mut upserter, &records).await;
+        assert_eq!(commit(&fixture, &mut upserter).await, expected, "in round {round}");
+        if round % 9 == 8 {
+            fixture.delete(|id| id % 5 == round % 5).await;
+            model.retain(|id, _| id % 5 != round % 5);
+            fixture.compact().await;
+            fixture.clean().await.unwrap();
+        }
+    }
+    let mut lines = Vec::from_iter(model.iter().map(|(id, (at, value))| format!("{id} {at} {value}")));
+    lines.sort();
+    assert_eq!(fixture.lines().await, lines);
 }
 
 #[tokio::test]

@@ -24,12 +24,13 @@ const ROW_GROUP_MEMORY: usize = 64 << 20;
 const OUTPUT_BUFFER: usize = 1 << 20;
 
 /// Iceberg's number of a field, and those of its elements, its keys and values, or its members.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct FieldIds(pub i32, pub Vec<FieldIds>);
 
 #[derive(Debug)]
 pub struct Encoding {
     pub layout: Arc<FileLayout>,
+    pub ids: Vec<FieldIds>,
     format: Format,
     /// Of the rows that a writer takes.
     schema: SchemaRef,
@@ -38,23 +39,25 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    pub fn new(mapping: &Mapping, entry: Option<&CatalogEntry>, ids: &[FieldIds]) -> Result<Self> {
+    pub fn new(mapping: &Mapping, entry: Option<&CatalogEntry>, ids: Vec<FieldIds>) -> Result<Self> {
         let (format, shape) = (mapping.style.format, &mapping.target);
-        let (columns, named): (Vec<Field>, _) = match format {
-            Format::Iceberg => (shape.fields(), Vec::new()),
-            _ => (shape.data_fields(), shape.partition_fields()),
+        let files = match entry.filter(|_| !mapping.style.is_portable()) {
+            Some(entry) => PlainFiles::for_hive(&entry.catalog, &external_table(&entry.name, format, shape))?,
+            None => PlainFiles::new(file_format(format), stored_and_named(mapping).0),
         };
+        Ok(Self::of_files(mapping, files, ids))
+    }
+
+    pub fn of_files(mapping: &Mapping, files: PlainFiles, ids: Vec<FieldIds>) -> Self {
+        let (columns, named) = stored_and_named(mapping);
         let form = if mapping.style.is_portable() { Form::Presented } else { Form::Stored };
         let schema = arrow_schema(&columns, form);
         let portable = mapping.style.is_portable().then(|| {
             let fields = schema.fields().iter().enumerate().map(|(at, own)| standard(own, own.name(), ids.get(at)));
             Arc::new(Schema::new(Vec::from_iter(fields)))
         });
-        let files = match entry.filter(|_| portable.is_none()) {
-            Some(entry) => PlainFiles::for_hive(&entry.catalog, &external_table(&entry.name, format, shape))?,
-            None => PlainFiles::new(file_format(format), columns),
-        };
-        Ok(Self { layout: Arc::new(FileLayout { files, fields: shape.fields(), named }), format, schema, portable })
+        let layout = Arc::new(FileLayout { files, fields: mapping.target.fields(), named });
+        Self { layout, ids, format: mapping.style.format, schema, portable }
     }
 
     /// The path below the destination of the file of `partition` that has this unique `stem`.
@@ -81,6 +84,14 @@ impl Encoding {
             }
         };
         Ok(Output { writer, schema: Arc::clone(&self.schema), location })
+    }
+}
+
+/// The columns that a file has, and those that only its partition's name has.
+fn stored_and_named(Mapping { style, target, .. }: &Mapping) -> (Vec<Field>, Vec<Field>) {
+    match style.format {
+        Format::Iceberg => (target.fields(), Vec::new()),
+        _ => (target.data_fields(), target.partition_fields()),
     }
 }
 

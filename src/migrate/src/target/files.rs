@@ -42,7 +42,7 @@ impl FileTarget {
         }
         let log = Log::open(&state, entry.as_ref(), run).await?;
         let ids = log.as_ref().map(Log::field_ids).unwrap_or_default();
-        let encoding = Arc::new(Encoding::new(&run.mapping, entry.as_ref(), &ids)?);
+        let encoding = Arc::new(Encoding::new(&run.mapping, entry.as_ref(), ids)?);
         let (proposed, inventory, mut receipts) =
             state.with(|state| Ok((state.steps()?, state.inventory()?, state.receipts()?))).await?;
         let target = Self { state, entry, log, encoding, proposed };

@@ -17,7 +17,8 @@ use hive_acid::internal::Registry;
 use hive_acid::{DatabaseDefinition, ErrorKind, Location, Result, TableDefinition, TableName, Warehouse};
 
 pub use self::log::check_built_with;
-use crate::error::invalid;
+pub use self::stage::{MigrationOrder, StagedFiles};
+use crate::error::{invalid, unsupported};
 use crate::options::Place;
 use crate::plan::{Plan, Run};
 use crate::state::{Receipt, State, Step};
@@ -42,6 +43,9 @@ impl Site {
     pub async fn find(destination: &Destination, options: &MigrateOptions) -> Result<Self> {
         let format = options.format;
         check_built_with(format)?;
+        if format == Format::Hive && options.workers.is_some() {
+            return Err(unsupported("a migration to an ACID table on other processes"));
+        }
         let (catalog, name, asked) = match &destination.0 {
             Place::Location(..) if format == Format::Hive => {
                 return Err(invalid("an ACID destination is a table, not a directory"));

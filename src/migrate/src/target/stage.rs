@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use hive_acid::Result;
+use hive_acid::internal::{PlainFiles, Workers};
+use hive_acid::{Location, Result, Split, Storage};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::encoding::{Encoding, Output};
+use super::encoding::{Encoding, FieldIds, Output};
+use crate::LossFound;
 use crate::contents::{Piece, pieces};
 use crate::digest::Digest;
-use crate::error::not_read_back;
+use crate::error::{failed, not_read_back};
 use crate::mapping::Mapping;
 use crate::plan::Run;
 use crate::source::Group;
 use crate::state::{DataFile, Moved, State};
-use crate::work::Reader;
+use crate::work::{Reader, Work};
 
 /// Pieces of one partition that one thread writes.
 struct Task {
@@ -22,6 +25,38 @@ struct Task {
     mapping: Arc<Mapping>,
     partition: String,
     largest_file: u64,
+}
+
+/// A task for another process. Its files get new names in each attempt, and those of a lost one go when the step ends.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MigrationOrder {
+    root: Location,
+    mapping: Arc<Mapping>,
+    files: PlainFiles,
+    ids: Vec<FieldIds>,
+    partition: String,
+    largest_file: u64,
+    splits: Vec<Split>,
+}
+
+/// Files that have been read back.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StagedFiles {
+    digest: Digest,
+    files: Vec<DataFile>,
+    losses: Vec<LossFound>,
+}
+
+impl MigrationOrder {
+    /// Writes the files, and reads them back.
+    pub async fn attempt(self, storage: &Storage) -> Result<StagedFiles> {
+        let Self { root, mapping, files, ids, partition, largest_file, splits } = self;
+        let (state, encoding) = (State { storage: storage.clone(), root }, Encoding::of_files(&mapping, files, ids));
+        let task = Task { state, encoding: Arc::new(encoding), mapping: Arc::clone(&mapping), partition, largest_file };
+        let pieces = splits.into_iter().map(|split| Piece::Split(storage.clone(), split)).collect();
+        let (digest, files) = Work::new(None, &Arc::default()).run(move |reader| task.run(reader, pieces)).await?;
+        Ok(StagedFiles { digest, files, losses: mapping.losses() })
+    }
 }
 
 pub async fn stage(run: &Run<'_>, state: &State, encoding: &Arc<Encoding>, name: &str, group: Group) -> Result<Moved> {
@@ -35,7 +70,12 @@ pub async fn stage(run: &Run<'_>, state: &State, encoding: &Arc<Encoding>, name:
     });
     let start = |pieces| {
         let task = Arc::clone(&task);
-        run.work.run(move |reader| task.run(reader, pieces))
+        async move {
+            match &run.options.workers {
+                Some(workers) => task.send(workers, pieces).await,
+                None => run.work.run(move |reader| task.run(reader, pieces)).await,
+            }
+        }
     };
     let jobs = Vec::from_iter(share_out(group.pieces, run.options.file_size).into_iter().map(start));
     let (mut digest, mut files) = (Digest::empty(encoding.layout.fields.len()), Vec::new());
@@ -64,6 +104,23 @@ fn share_out(pieces: Vec<Piece>, size: u64) -> Vec<Vec<Piece>> {
 }
 
 impl Task {
+    async fn send(&self, workers: &Workers, pieces: Vec<Piece>) -> Result<(Digest, Vec<DataFile>)> {
+        let split =
+            |piece| if let Piece::Split(_, split) = piece { Ok(split) } else { Err(failed("a piece is no split")) };
+        let order = MigrationOrder {
+            root: self.state.root.clone(),
+            mapping: Arc::clone(&self.mapping),
+            files: self.encoding.layout.files.clone(),
+            ids: self.encoding.ids.clone(),
+            partition: self.partition.clone(),
+            largest_file: self.largest_file,
+            splits: pieces.into_iter().map(split).collect::<Result<_>>()?,
+        };
+        let StagedFiles { digest, files, losses } = workers.run(&order).await?;
+        self.mapping.note(losses);
+        Ok((digest, files))
+    }
+
     fn run(&self, reader: &Reader, pieces: Vec<Piece>) -> Result<(Digest, Vec<DataFile>)> {
         let fields = self.mapping.source.fields();
         let (mut digest, mut files, mut open) = (Digest::empty(fields.len()), Vec::new(), None);

@@ -1,4 +1,7 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
+
+use futures::{StreamExt, stream};
 
 use super::Protocol;
 use super::job::{Job, Survey};
@@ -12,6 +15,7 @@ use crate::layout::select::State;
 use crate::metastore::{CompactionKind, CompactionRecord, Partition, state};
 use crate::table::{AcidFormat, canonical_partition};
 use crate::txn::{Lease, Purpose};
+use crate::workers::Workers;
 
 /// What to compact.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +29,8 @@ pub struct CompactOptions {
     pub verification: Verification,
     /// Only tells what would be done.
     pub dry_run: bool,
+    #[doc(hidden)]
+    pub workers: Option<Workers>,
     /// We could not clean a partition that Hive 2 or 3 has been handed.
     pub(super) without_hand_over: bool,
 }
@@ -118,10 +124,21 @@ impl Table {
             ));
         }
         let Some(turn) = turn else { return Ok(chosen.into_iter().filter_map(|(.., planned)| planned).collect()) };
-        let mut done = Vec::new();
+        // After a failure no partition is begun, and those under way are finished.
+        let (has_failed, own_turn, mut jobs) = (&AtomicBool::new(false), &turn, Vec::new());
         for (partition, kind, _) in chosen {
-            done.extend(self.compact_partition(&turn, &partition, kind, options).await?);
+            jobs.push(async move {
+                if has_failed.load(Ordering::Relaxed) {
+                    return Ok(None);
+                }
+                let outcome = self.compact_partition(own_turn, &partition, kind, options).await;
+                outcome.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
+            });
         }
+        let at_once = options.workers.as_ref().map_or(1, Workers::at_once);
+        let outcomes: Vec<_> = stream::iter(jobs).buffer_unordered(at_once).collect().await;
+        let mut done: Vec<Compaction> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        done.sort_by(|a, b| a.partition.cmp(&b.partition));
         turn.release().await.map(|()| done)
     }
 
@@ -191,7 +208,7 @@ impl Table {
         options: &CompactOptions,
     ) -> Result<Option<Compaction>> {
         if self.warehouse.protocol() == Protocol::Queue {
-            return self.serve(self.request(partition, kind).await?, options.verification).await;
+            return self.serve(self.request(partition, kind).await?, options).await;
         }
         let mut record = CompactionRecord::new(self.name().clone(), partition.to_owned(), Some(kind), state::SUCCEEDED);
         record.started = Some(SystemTime::now());
@@ -231,7 +248,7 @@ impl Table {
         if let Some(output) = &job.output {
             self.check_publishable(kind, output)?;
             self.check_hive_is_away(partition).await?;
-            let (staged, counts) = job.write(output, options.verification).await?;
+            let (staged, counts) = job.write(output, options).await?;
             self.check_hive_is_away(partition).await?;
             turn.confirm().await?;
             job.snapshot.confirm().await?;

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Compaction, Protocol};
+use super::{CompactOptions, Compaction, Protocol};
 use crate::api::{LISTING_THREADS, Snapshot, Table};
 use crate::blocking::{self, CancelOnDrop};
+use crate::compact::attempt::{CompactedFile, CompactionOrder};
 use crate::compact::input::inputs;
 use crate::compact::policy::{self, Backlog, Output};
 use crate::compact::verify::Verification;
@@ -21,6 +22,7 @@ use crate::scan::read::Reading;
 use crate::storage::{Scratch, Storage};
 use crate::table::{AcidFormat, write_options};
 use crate::txn::Purpose;
+use crate::workers::Workers;
 
 /// A partition as a compactor sees it.
 #[derive(Clone)]
@@ -104,7 +106,7 @@ impl Job {
 
     /// Writes the output and reads it back. Gives its directories, which are hidden unless their names have `_v`, and
     /// the numbers of its events.
-    pub async fn write(&self, output: &Output, verification: Verification) -> Result<(Vec<Scratch>, Counts)> {
+    pub async fn write(&self, output: &Output, options: &CompactOptions) -> Result<(Vec<Scratch>, Counts)> {
         let (snapshot, txn) = (self.snapshot.clone(), self.snapshot.txn_id()?);
         let place = |name: &DirectoryName| {
             let name = name.visibility.map_or_else(|| staging_directory(txn, name), |_| name.to_string());
@@ -116,9 +118,41 @@ impl Job {
             (self.survey.clone(), self.kind, output.directories.clone(), Arc::clone(&directories));
         let own = snapshot.clone();
         let tasks = blocking::run(move || plan(&own, survey, kind, &names, &shared)).await?;
+        let written = match &options.workers {
+            Some(workers) => self.send(tasks, workers, options.verification).await?,
+            None => self.run(tasks, &directories, options.verification).await?,
+        };
+        let rows = written.iter().map(|own| own.tally.rows).sum();
+        let counts = Counts { rows, copied_rows: written.iter().map(|own| own.copied_rows).sum() };
+        Ok((Arc::into_inner(directories).ok_or_else(|| Error::failed("a worker has not stopped"))?, counts))
+    }
 
-        let cancel = CancelOnDrop::default();
-        let (wanted, own, shared) = (cancel.check(), snapshot.clone(), Arc::clone(&directories));
+    /// Takes one attempt's file for each task.
+    async fn send(&self, tasks: Vec<CompactionTask>, workers: &Workers, how: Verification) -> Result<Vec<Written>> {
+        let (storage, name) = (&self.snapshot.storage, staging_directory(self.snapshot.txn_id()?, "attempts"));
+        let attempts = Scratch::new(storage, self.survey.partition.location.join(name));
+        let mut sent = Vec::new();
+        for task in tasks {
+            let (target, directory) = (task.file(), attempts.location().clone());
+            let (task, user) = (CompactionTask { directory, ..task }, storage.user().map(str::to_owned));
+            sent.push(async move {
+                let order = CompactionOrder { task, verification: how, user };
+                let (file, storage): (CompactedFile, _) = (workers.run(&order).await?, storage.clone());
+                blocking::run(move || storage.rename(&file.location, &target).map(|()| file.written)).await
+            });
+        }
+        // All are waited for, so that none writes after the directories have been removed.
+        futures::future::join_all(sent).await.into_iter().collect()
+    }
+
+    async fn run(
+        &self,
+        tasks: Vec<CompactionTask>,
+        directories: &Arc<Vec<Scratch>>,
+        verification: Verification,
+    ) -> Result<Vec<Written>> {
+        let (snapshot, cancel) = (self.snapshot.clone(), CancelOnDrop::default());
+        let (wanted, own, shared) = (cancel.check(), snapshot.clone(), Arc::clone(directories));
         let go_on = Arc::new(move || {
             let _directories = &shared;
             wanted().and_then(|()| own.check())
@@ -131,14 +165,11 @@ impl Job {
             (snapshot.storage.clone(), directories.iter().map(|own| own.location().clone()).collect());
         let listed = blocking::map(locations, 1, move |location| storage.list(&location)).await?;
         let lengths: HashMap<_, _> = listed.into_iter().flatten().map(|file| (file.location, file.length)).collect();
-        let rows = written.iter().map(|(own, _)| own.tally.rows).sum();
-        let counts = Counts { rows, copied_rows: written.iter().map(|(own, _)| own.copied_rows).sum() };
-        let verify = move |(Written { tally, .. }, task): (_, CompactionTask)| {
+        let verify = move |(written, task): (Written, CompactionTask)| {
             let length = lengths.get(&task.file()).ok_or_else(|| Error::failed("it has gone").at(task.file()))?;
-            task.verify(&snapshot.storage, *length, tally, verification, &*go_on)
+            task.verify(&snapshot.storage, *length, written.tally, verification, &*go_on).map(|()| written)
         };
-        blocking::map(written, blocking::cores(), verify).await?;
-        Ok((Arc::into_inner(directories).ok_or_else(|| Error::failed("a worker has not stopped"))?, counts))
+        blocking::map(written, blocking::cores(), verify).await
     }
 }
 

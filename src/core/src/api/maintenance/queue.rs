@@ -1,10 +1,9 @@
 //! Being a worker on Hive 4's queue.
 
 use super::job::Job;
-use super::{Compaction, Protocol};
+use super::{CompactOptions, Compaction, Protocol};
 use crate::api::{Table, Warehouse};
 use crate::blocking;
-use crate::compact::verify::Verification;
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::{Client, CompactionKind, CompactionRecord, Ending, Metastore, POOL, state};
 use crate::storage::Scratch;
@@ -58,8 +57,8 @@ impl Table {
         })
     }
 
-    pub(super) async fn serve(&self, mut claim: Claim, verification: Verification) -> Result<Option<Compaction>> {
-        let outcome = self.work_on(&mut claim, verification).await;
+    pub(super) async fn serve(&self, mut claim: Claim, options: &CompactOptions) -> Result<Option<Compaction>> {
+        let outcome = self.work_on(&mut claim, options).await;
         match &outcome {
             // The next compactor sees what became of the transaction.
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => claim.is_ended = true,
@@ -69,7 +68,7 @@ impl Table {
         outcome
     }
 
-    async fn work_on(&self, claim: &mut Claim, verification: Verification) -> Result<Option<Compaction>> {
+    async fn work_on(&self, claim: &mut Claim, options: &CompactOptions) -> Result<Option<Compaction>> {
         let (partition, client) = (claim.entry.partition.clone(), &self.warehouse.client);
         let Some(kind) = claim.entry.kind else {
             return claim
@@ -91,7 +90,7 @@ impl Table {
 
         let (directories, done) = match &job.output {
             Some(output) => {
-                let (directories, counts) = job.write(output, verification).await?;
+                let (directories, counts) = job.write(output, options).await?;
                 (directories, Some(job.survey.describe(kind, output, Some(counts))))
             }
             None => (Vec::new(), None),

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
 
+use super::CompactOptions;
 use super::adopt::ADOPTED_PROPERTY;
 use super::queue::Claim;
 use super::visit::Ward;
@@ -177,7 +178,10 @@ impl Compactor {
             Ok((table.begin_turn(self.warehouse.settings.lock_timeout).await?, table))
         };
         match prepare.await {
-            Ok((_turn, table)) => table.serve(claim, self.options.verification).await,
+            Ok((_turn, table)) => {
+                let how = CompactOptions { verification: self.options.verification, ..CompactOptions::default() };
+                table.serve(claim, &how).await
+            }
             Err(error) if error.kind() == ErrorKind::Blocked => {
                 // Hive has no call that gives an entry back.
                 claim.end(Ending::Refused, Some(format!("it was queued again, since {error}"))).await?;

@@ -6,7 +6,7 @@ use super::ValidIds;
 use super::names::{DirectoryKind, DirectoryName};
 
 /// What a reader or a compactor sees.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct View {
     pub write_ids: ValidIds,
     /// Decides whether a `_v` directory is visible.

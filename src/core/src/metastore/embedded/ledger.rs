@@ -40,7 +40,7 @@ fn highest_txn(db: &Connection) -> Result<i64> {
 pub fn tidy(db: &Connection, now: i64, timeout: i64, is_dead: impl Fn(&str) -> bool) -> Result<()> {
     let holders = "SELECT process FROM txns WHERE state = 'open' UNION SELECT process FROM locks";
     let mut dead = rows(db, holders, [], |row| row.get::<_, String>(0))?;
-    dead.retain(|process| is_dead(process));
+    dead.retain(|process| !process.is_empty() && is_dead(process));
     for process in dead.into_iter().map(Some).chain([None]) {
         let gone = params![process, now - timeout];
         db.execute(
@@ -64,6 +64,16 @@ pub fn open(db: &Connection, caller: &Caller) -> Result<i64> {
     let sql = "INSERT INTO txns (state, owner, process, started, heartbeat) VALUES ('open', ?1, ?2, ?3, ?3)";
     db.execute(sql, params![caller.owner, caller.process, caller.now])?;
     Ok(db.last_insert_rowid())
+}
+
+pub fn disown(db: &Connection, holder: Holder) -> Result<()> {
+    let (txn, lock) = match holder {
+        Holder::Txn(txn) => (Some(txn), None),
+        Holder::Lock(lock) => (None, Some(lock)),
+    };
+    db.execute("UPDATE txns SET process = '' WHERE id = ?1", [txn])?;
+    db.execute("UPDATE locks SET process = '' WHERE txn = ?1 OR id = ?2", [txn, lock])?;
+    Ok(())
 }
 
 fn require_open(db: &Connection, txn: i64) -> Result<()> {

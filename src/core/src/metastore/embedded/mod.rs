@@ -362,6 +362,10 @@ impl Metastore for EmbeddedMetastore {
         self.write(|db| ledger::abort(db, txn))
     }
 
+    fn disown(&mut self, holder: Holder) -> Result<()> {
+        self.write(|db| ledger::disown(db, holder))
+    }
+
     fn heartbeat(&mut self, holder: Holder) -> Result<()> {
         self.write(|db| ledger::heartbeat(db, holder, now()))
     }

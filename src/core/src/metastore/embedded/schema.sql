@@ -22,7 +22,7 @@ CREATE TABLE txns (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     state TEXT NOT NULL CHECK (state IN ('open', 'aborted', 'committed')),
     owner TEXT NOT NULL,
-    process TEXT NOT NULL,              -- its file in processes/
+    process TEXT NOT NULL,              -- its file in processes/, or empty if only heartbeats keep it alive
     started INTEGER NOT NULL,           -- seconds since 1970
     heartbeat INTEGER NOT NULL,
     last_concurrent_txn INTEGER         -- once committed: the highest id that was open before the commit

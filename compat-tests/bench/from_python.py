@@ -1,0 +1,97 @@
+"""What Python and Spark add to a scan."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import lineitem
+from engines import Ours
+from lineitem import check_same
+from measure import TICKS, Cost, in_turn, of_program
+from report import Report
+
+RUNS = 9
+# As count_values.rs does. Starting Python and importing are not counted.
+SCAN = """
+import json, sys, time, hive_acid
+wall, cpu = time.perf_counter(), time.process_time()
+with hive_acid.connect(sys.argv[1]) as warehouse:
+    scan = warehouse.table(sys.argv[2]).scan()
+    rows, values = 0, [0] * len(scan.schema)
+    for batch in scan:
+        rows += len(batch)
+        values = [count + len(own) - own.null_count for count, own in zip(values, batch.columns)]
+print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "output": f"{rows} {values}"}))
+"""
+GROUPS, SUMS = ["l_returnflag", "l_linestatus"], ["l_quantity", "l_extendedprice"]
+
+
+def install(build: Path, directory: Path) -> None:
+    """Puts the package, with the release build's module, where this process's children find it."""
+    for package in ("hive_acid", "pyspark_hive_acid"):
+        source = Path(__file__).parents[2] / "src/python" / package
+        shutil.copytree(source, directory / package, ignore=shutil.ignore_patterns("*.so"))
+    (directory / "hive_acid/_native.abi3.so").symlink_to(build.absolute() / "libhive_acid_native.so")
+    os.environ.update(PYTHONPATH=str(directory), PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+
+
+def scan(ours: Ours, table: str, report: Report) -> None:
+    def in_python() -> Cost:
+        cost = of_program([sys.executable, "-c", SCAN, ours.place, table])
+        return replace(cost, **json.loads(cost.output))
+
+    costs = in_turn({"Rust": partial(ours.scan, table), "Python": in_python}, RUNS)
+    check_same({name: [[cost.output.strip()]] for name, cost in costs.items()})
+    rust, python = costs["Rust"], costs["Python"]
+    cpu, wall = python.cpu / rust.cpu, python.wall / rust.wall
+    measured = f"{wall:.2f}× by wall time, in {python.wall:.2f} s; {cpu:.2f}× by CPU"
+    report.add("A scan from Python", "at most 1.1× as long as from Rust", measured, met=wall <= 1.1)
+
+
+def of_machine(work: Callable[[], object]) -> Cost:
+    def busy() -> float:
+        return sum(map(int, Path("/proc/stat").read_text().split()[1:4])) / TICKS
+
+    cpu, start = busy(), time.perf_counter()
+    output = work()
+    return Cost(busy() - cpu, time.perf_counter() - start, 0, output=str(output))
+
+
+def aggregate(ours: Ours, table: str, directory: Path, report: Report) -> None:
+    from pyspark.sql import DataFrame, SparkSession
+
+    def totals(load: Callable[[], DataFrame]) -> object:
+        return sorted(map(tuple, load().groupBy(GROUPS).sum(*SUMS).collect()))
+
+    builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
+    with (
+        builder.config("spark.driver.host", "127.0.0.1")
+        .config("spark.ui.showConsoleProgress", "false")
+        .getOrCreate() as spark
+    ):
+        ours.run("scan", table, "-o", plain := directory / "plain.orc")
+        options = {"warehouse": ours.place, "columns": ",".join(GROUPS + SUMS)}
+        loads = {
+            "ORC": lambda: spark.read.orc(str(plain)),
+            "ACID": lambda: spark.read.format("hive_acid").options(**options).load(table),
+        }
+        costs = in_turn({name: partial(of_machine, partial(totals, load)) for name, load in loads.items()}, RUNS, 5)
+    check_same({name: [[cost.output]] for name, cost in costs.items()})
+    orc, acid = costs["ORC"], costs["ACID"]
+    measured = f"{acid.wall / orc.wall:.2f}× by wall time, in {acid.wall:.2f} s; {acid.cpu / orc.cpu:.2f}× by CPU"
+    report.add("An aggregate in Spark", "at most 3× as long as on plain ORC", measured, met=acid.wall <= 3 * orc.wall)
+
+
+def compare(ours: Ours, directory: Path, report: Report) -> None:
+    install(ours.build, directory / "packages")
+    ours.sql(lineitem.create("changed"))
+    ours.run("load", "changed", lineitem.generate(directory, 1), "--mode", "overwrite")
+    lineitem.add_deltas(ours, "changed")
+    scan(ours, "changed", report)
+    aggregate(ours, "changed", directory, report)

@@ -1,0 +1,134 @@
+"""Apache Hudi's tables, both ways. Hudi's own reader and writer do its side."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from os import PathLike, fspath
+from os.path import abspath
+from typing import TYPE_CHECKING, Literal
+
+import pyarrow as pa
+
+from hive_acid._arguments import KeyScope, Names, names
+from hive_acid.errors import Error, InvalidInputError, OutcomeUnknownError
+from hive_acid.spark import read
+from hive_acid.table import Table
+from hive_acid.warehouse import Warehouse
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_KEY, _ORDER_BY = "hive-acid.upsert.key", "hive-acid.upsert.order-by"
+
+
+def _uri(location: str | PathLike[str]) -> str:
+    return fspath(location) if ":/" in fspath(location) else f"file://{abspath(location)}"
+
+
+def _listed(properties: Mapping[str, str], *keys: str) -> list[str]:
+    text = next((properties[key] for key in keys if properties.get(key)), "")
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _ordering(properties: Mapping[str, str], columns: list[str]) -> str | None:
+    fields = _listed(properties, "hoodie.table.ordering.fields", "hoodie.table.precombine.field")
+    # Hudi 0.x records its default, `ts`, even where there is no such column.
+    if not fields or (fields == ["ts"] and "ts" not in columns):
+        return None
+    if len(fields) > 1:
+        raise InvalidInputError(f"Hudi orders these records by {', '.join(fields)}: choose one column with order_by")
+    return fields[0]
+
+
+def _partitioning(properties: Mapping[str, str]) -> list[str]:
+    fields = _listed(properties, "hoodie.table.partition.fields")
+    generator = " ".join(properties.get(f"hoodie.table.keygenerator.{part}", "") for part in ("class", "type")).lower()
+    if fields and ("timestamp" in generator or "custom" in generator):
+        raise InvalidInputError(f"Hudi derives its partitions from {', '.join(fields)}: give partitioned_by, or []")
+    return fields
+
+
+def import_table(
+    warehouse: Warehouse,
+    location: str | PathLike[str],
+    name: str,
+    *,
+    key: Names | None = None,
+    order_by: str | None = None,
+    partitioned_by: Names | None = None,
+    key_scope: KeyScope | None = None,
+    options: Mapping[str, str] | None = None,
+) -> Table:
+    """Copies the latest snapshot of a Hudi table into a new ACID table, in one transaction. It needs the package `hudi`.
+
+    What is not given is the Hudi table's own. That does not record a global index: give `key_scope="table"` for one.
+    `options` are those of `hudi.HudiTable`, such as credentials.
+    """
+    from hudi import HudiTable
+
+    source = HudiTable(_uri(location), dict(options or {}))
+    schema, properties = source.get_schema(), source.hudi_options()
+    key = _listed(properties, "hoodie.table.recordkey.fields") if key is None else names(key)
+    table = warehouse.create_table(
+        name,
+        schema,
+        partitioned_by=_partitioning(properties) if partitioned_by is None else partitioned_by,
+        key=key,
+        order_by=order_by or (_ordering(properties, schema.names) if key else None),
+        key_scope=key_scope,
+    )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in source.read_stream():
+            # A file that is older than a column lacks it.
+            columns = [
+                batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type)
+                for field in schema
+            ]
+            yield pa.RecordBatch.from_arrays(columns, schema=nullable)
+
+    nullable = pa.schema(field.with_nullable(True) for field in schema)
+    try:
+        table.append(pa.RecordBatchReader.from_batches(nullable, batches()))
+    except OutcomeUnknownError:
+        raise
+    except BaseException:
+        with suppress(Error):
+            warehouse.drop_table(name)
+        raise
+    return table
+
+
+def export_table(
+    spark: "SparkSession",
+    table: Table,
+    location: str | PathLike[str],
+    *,
+    table_type: Literal["COPY_ON_WRITE", "MERGE_ON_READ"] = "COPY_ON_WRITE",
+    key: Names | None = None,
+    order_by: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> int:
+    """Writes one snapshot as a new Hudi table, reads that back, and gives its number of rows.
+
+    `spark` must have Hudi's bundle. What is not given is the table's upsert settings. `options` go to Hudi's writer.
+    """
+    key = _listed(table.properties, _KEY) if key is None else names(key)
+    order_by = order_by or table.properties.get(_ORDER_BY)
+    settings = {
+        "hoodie.table.name": table.name.split(".")[1],
+        "hoodie.datasource.write.table.type": table_type,
+        "hoodie.datasource.write.operation": "bulk_insert",
+        "hoodie.datasource.write.partitionpath.field": ",".join(table.partitioned_by),
+        "hoodie.datasource.write.hive_style_partitioning": "true",
+        "hoodie.datasource.write.partitionpath.urlencode": "true",
+    }
+    settings |= {"hoodie.datasource.write.recordkey.field": ",".join(key)} if key else {}
+    settings |= {"hoodie.datasource.write.precombine.field": order_by} if order_by else {}
+    with table.snapshot() as snapshot:
+        rows = read(spark, snapshot)
+        rows.write.format("hudi").options(**settings | dict(options or {})).mode("errorifexists").save(_uri(location))
+        written = spark.read.format("hudi").load(_uri(location)).select(rows.columns)
+        counts = rows.count(), written.count()
+    if counts[0] != counts[1]:
+        raise Error(f"{table.name} has {counts[0]} rows, but Hudi reads {counts[1]} at {fspath(location)}")
+    return int(counts[0])

@@ -1,0 +1,65 @@
+"""Splits as Spark's tasks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from hive_acid import _native
+from hive_acid._arguments import Names, wanted
+from hive_acid._link import Access
+from hive_acid.reading import Snapshot
+from hive_acid.rows import batches
+from hive_acid.spark._process import link
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
+
+SPLIT_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class SplitReader:
+    """What the tasks of one scan have in common."""
+
+    access: Access
+    reading: str
+    lease: str | None
+
+    def read(self, split: str) -> Iterator[pa.RecordBatch]:
+        rows = _native.read_split(link(self.access).native, self.reading, split, self.lease)
+        return (batch for batch in batches(rows) if batch.num_rows)
+
+
+def spark_schema(schema: pa.Schema) -> "StructType":
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+
+
+def read(
+    spark: "SparkSession",
+    snapshot: Snapshot,
+    columns: Names | None = None,
+    *,
+    where: str | None = None,
+    row_ids: bool = False,
+    split_bytes: int = SPLIT_BYTES,
+) -> "DataFrame":
+    """The rows of `snapshot` that meet the HiveQL condition `where`, with one task for each split.
+
+    Keep the snapshot open until Spark is done with them.
+    """
+    what = wanted(columns, where, row_ids)
+    schema = spark_schema(pa.schema(snapshot._native.scan(what)))
+    reading, splits = snapshot._native.splits(what, split_bytes)
+    reader = SplitReader(snapshot._link.access, reading, None)
+
+    def read_splits(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in numbers:
+            for number in batch.column(0).to_pylist():
+                yield from reader.read(splits[number])
+
+    return spark.range(0, len(splits), 1, max(len(splits), 1)).mapInArrow(read_splits, schema)

@@ -1,0 +1,143 @@
+"""The tables of one Metastore."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike, fspath
+from os.path import abspath
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from hive_acid import _native
+from hive_acid._arguments import KeyScope, Names, names, upserting
+from hive_acid._link import Access, Link
+from hive_acid.errors import InvalidInputError
+from hive_acid.reading import Snapshot
+from hive_acid.rows import Result
+from hive_acid.table import Table
+from hive_acid.transaction import Statements, Transaction
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Warehouse:
+    """What `connect` gives. Threads can share it."""
+
+    def __init__(self, link: Link) -> None:
+        link.native.open()
+        self._link = link
+
+    def __repr__(self) -> str:
+        return f"<hive_acid.Warehouse {self._link.native.address()[1]}>"
+
+    @property
+    def bytes_read(self) -> int:
+        """How many bytes of files it has read."""
+        return self._link.native.bytes_read()
+
+    def databases(self) -> list[str]:
+        """Their names, sorted."""
+        return _native.databases(self._link.native)
+
+    def tables(self, database: str = "default") -> list[str]:
+        """Their names within the database, sorted."""
+        return _native.tables(self._link.native, database)
+
+    def table(self, name: str) -> Table:
+        """Looks up `database.table`, or a table of the default database."""
+        return Table(self._link, name)
+
+    def create_table(
+        self,
+        name: str,
+        schema: "str | pa.Schema",
+        *,
+        partitioned_by: Names = (),
+        clustered_by: Names = (),
+        buckets: int | None = None,
+        key: Names = (),
+        order_by: str | None = None,
+        key_scope: KeyScope | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> Table:
+        """Creates a full ACID table from an Arrow schema, or from a list such as `"id int, day date"`.
+
+        `partitioned_by` names columns of the schema. `key`, `order_by` and `key_scope` are kept for `Table.upsert`.
+        """
+        if bool(names(clustered_by)) != (buckets is not None):
+            raise InvalidInputError("clustered_by and buckets go together")
+        layout = {
+            "columns": schema if isinstance(schema, str) else None,
+            "partitioned_by": names(partitioned_by),
+            "buckets": None if buckets is None else {"columns": names(clustered_by), "count": buckets},
+            "properties": dict(properties or {}),
+            "upsert": upserting(key, order_by, None, key_scope),
+        }
+        like = None if isinstance(schema, str) else pa.RecordBatchReader.from_batches(pa.schema(schema), [])
+        _native.create_table(self._link.native, name, json.dumps(layout), like)
+        return self.table(name)
+
+    def drop_table(self, name: str) -> None:
+        """Drops a transactional table and its files, once no one uses it."""
+        _native.drop_table(self._link.native, name)
+
+    def sql(self, script: str, variables: Mapping[str, object] | None = None) -> Result:
+        """Runs HiveQL statements. Each `${name}` is replaced by the text of its variable, which is not quoted."""
+        return Statements(self._link).sql(script, variables)
+
+    def transaction(self) -> Transaction:
+        """Begins a transaction. It takes its snapshot with its first statement."""
+        return Transaction(self._link)
+
+    def flush(self) -> None:
+        """Waits until what was dropped has been released, and for the compactions that commits have started."""
+        self._link.native.flush()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.flush()
+
+
+def connect(
+    warehouse: str | PathLike[str] | None = None,
+    *,
+    metastore: str | None = None,
+    conf_dir: str | PathLike[str] | None = None,
+    conf: Mapping[str, str] | None = None,
+    keytab: str | PathLike[str] | None = None,
+    principal: str | None = None,
+    read_only: bool = False,
+    trust_buckets: bool = False,
+    auto_compaction: bool = True,
+    lock_timeout: float = Access.lock_timeout,
+    write_memory: int = Access.write_memory,
+) -> Warehouse:
+    """Opens the embedded `warehouse` in a directory, or the `metastore` at `thrift://HOST:PORT`.
+
+    With neither, the environment and the cluster's configuration tell, as they do for the command `hive-acid`. The
+    other arguments are its flags too, with `lock_timeout` in seconds and `write_memory` in bytes.
+    """
+    if warehouse is not None and "://" in fspath(warehouse):
+        raise InvalidInputError("a warehouse is a local directory: give a Metastore as metastore=")
+    access = Access(
+        warehouse=None if warehouse is None else fspath(warehouse),
+        metastore=metastore,
+        conf_dir=None if conf_dir is None else abspath(conf_dir),
+        conf=dict(conf or {}),
+        keytab=None if keytab is None else fspath(keytab),
+        principal=principal,
+        read_only=read_only,
+        trust_buckets=trust_buckets,
+        auto_compaction=auto_compaction,
+        lock_timeout=lock_timeout,
+        write_memory=write_memory,
+    )
+    return Warehouse(Link(access))
+
+
+def snapshot(table: str, *, at: int | str | None = None, **connection: Any) -> Snapshot:  # noqa: ANN401
+    """Short for `connect(**connection).table(table).snapshot(at=at)`."""
+    return connect(**connection).table(table).snapshot(at=at)

@@ -1,0 +1,102 @@
+//! Databases and tables.
+
+use std::collections::BTreeMap;
+
+use hive_acid::internal::{arrow_schema, from_text};
+use hive_acid::{Bucketing, Column, Field, Form, NewTable, Result, UpsertSettings};
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::connection::Connection;
+use crate::errors::{Outcome, invalid};
+use crate::input::Input;
+use crate::rows::Rows;
+use crate::waiting::wait;
+
+#[derive(Deserialize)]
+pub struct Upserting {
+    key: Vec<String>,
+    order_by: Option<String>,
+    delete_when: Option<String>,
+    key_scope: Option<String>,
+}
+
+impl Upserting {
+    pub fn settings(self) -> Result<UpsertSettings> {
+        let (mut settings, plain) = (UpsertSettings::default(), |name: &String| name.trim().to_lowercase());
+        (settings.key, settings.order_by) = (self.key.iter().map(plain).collect(), self.order_by.as_ref().map(plain));
+        (settings.delete_when, settings.scope) = (self.delete_when, self.key_scope.map(|own| own.parse()).transpose()?);
+        Ok(settings)
+    }
+}
+
+#[derive(Deserialize)]
+struct Layout {
+    /// With none, they are those of some Arrow data.
+    columns: Option<String>,
+    partitioned_by: Vec<String>,
+    buckets: Option<Bucketing>,
+    properties: BTreeMap<String, String>,
+    upsert: Upserting,
+}
+
+#[pyfunction]
+pub fn databases(py: Python, connection: &Connection) -> Outcome<Vec<String>> {
+    wait(py, || async { connection.warehouse().await?.databases().await })
+}
+
+#[pyfunction]
+pub fn tables(py: Python, connection: &Connection, database: &str) -> Outcome<Vec<String>> {
+    wait(py, || async { connection.warehouse().await?.tables(database).await })
+}
+
+#[pyfunction]
+pub fn partitions(py: Python, connection: &Connection, table: &str) -> Outcome<Vec<String>> {
+    wait(py, || async { connection.table(table).await?.partitions().await })
+}
+
+/// The rows are none, and have its schema.
+#[pyfunction]
+pub fn describe(py: Python, connection: &Connection, table: &str) -> Outcome<(String, Rows)> {
+    let table = wait(py, || connection.table(table))?;
+    let (definition, fields) = (table.definition(), table.definition().fields());
+    let types = serde_json::Map::from_iter(fields.iter().map(|own| (own.name.clone(), own.ty.to_string().into())));
+    let description = json!({
+        "name": table.name().to_string(),
+        "columns": types,
+        "partitioned_by": Vec::from_iter(definition.partition_columns.iter().map(|column| &column.name)),
+        "location": definition.location.as_ref().map(ToString::to_string),
+        "properties": definition.properties,
+    });
+    Ok((description.to_string(), Rows::none(arrow_schema(&fields, Form::Presented))))
+}
+
+#[pyfunction]
+pub fn create_table(py: Python, connection: &Connection, name: &str, layout: &str, like: &Bound<PyAny>) -> Outcome<()> {
+    let (Layout { columns, partitioned_by, buckets, properties, upsert }, mut new) =
+        (from_text(layout)?, NewTable::default());
+    let column = |field: &Field| Column::new(&field.name, field.ty.clone());
+    new.columns = match columns {
+        Some(text) => Column::parse_list(&text)?,
+        None => Input::of(like)?.fields()?.iter().map(column).collect(),
+    };
+    for name in partitioned_by {
+        let position = new.columns.iter().position(|column| column.name == name.to_lowercase());
+        let position = position.ok_or_else(|| invalid(format_args!("there is no column {name} to partition by")))?;
+        new.partition_columns.push(new.columns.remove(position));
+    }
+    let upsert = Some(upsert.settings()?).filter(|own| *own != UpsertSettings::default());
+    wait(py, || async {
+        let warehouse = connection.warehouse().await?;
+        let mut definition = new.definition(warehouse, &name.parse()?, &[], upsert.as_ref())?;
+        definition.bucketing = buckets.or(definition.bucketing);
+        definition.properties.extend(properties);
+        warehouse.create_table(definition).await.map(drop)
+    })
+}
+
+#[pyfunction]
+pub fn drop_table(py: Python, connection: &Connection, name: &str) -> Outcome<()> {
+    wait(py, || async { connection.warehouse().await?.drop_table(&name.parse()?).await })
+}
