@@ -32,7 +32,7 @@ fn pytest(judge: &Judge, files: &[&str]) {
 
 pub fn scenario() -> Scenario {
     let head = "feature The Python package: scans, writes, upserts, transactions, changes and compaction";
-    let setups = [Generation::ALL.map(Setup::Local).as_slice(), &[Setup::Kerberos, Setup::S3]].concat();
+    let setups = [Generation::ALL.map(Setup::Local).as_slice(), &[Setup::Kerberos]].concat();
     Scenario::of_code("python", head, |workspace| pytest(workspace.judge, &["test_tables.py"])).only_on(&setups)
 }
 

@@ -44,7 +44,9 @@ pub fn count(number: impl Display, noun: &str) -> String {
 }
 
 pub fn start(as_json: bool) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| StandardError).log_internal_errors(false);
+    // A dependency's features would otherwise turn colours on.
+    let lines =
+        tracing_subscriber::fmt::layer().with_ansi(false).with_writer(|| StandardError).log_internal_errors(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).with_target(false).boxed(),
         false => lines.event_format(Plain).boxed(),
