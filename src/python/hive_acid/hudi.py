@@ -106,11 +106,13 @@ def export_table(
     table_type: Literal["COPY_ON_WRITE", "MERGE_ON_READ"] = "COPY_ON_WRITE",
     key: Names | None = None,
     order_by: str | None = None,
+    timestamps: Literal["no-zone", "utc"] = "utc",
     options: Mapping[str, str] | None = None,
 ) -> int:
     """Writes one snapshot as a new Hudi table, reads that back, and gives its number of rows.
 
     `spark` must have Hudi's bundle. What is not given is the table's upsert settings. `options` go to Hudi's writer.
+    Timestamps become instants in UTC, since not every bundle takes Spark's `timestamp_ntz`.
     """
     key = _listed(table.properties, _KEY) if key is None else names(key)
     order_by = order_by or table.properties.get(_ORDER_BY)
@@ -125,7 +127,7 @@ def export_table(
     settings |= {"hoodie.datasource.write.recordkey.field": ",".join(key)} if key else {}
     settings |= {"hoodie.datasource.write.precombine.field": order_by} if order_by else {}
     with table.snapshot() as snapshot:
-        rows = read(spark, snapshot)
+        rows = read(spark, snapshot, timestamps=timestamps)
         rows.write.format("hudi").options(**settings | dict(options or {})).mode("errorifexists").save(_uri(location))
         written = spark.read.format("hudi").load(_uri(location)).select(rows.columns)
         counts = rows.count(), written.count()

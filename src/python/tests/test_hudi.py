@@ -49,7 +49,8 @@ def test_an_export_is_a_table_that_hudi_goes_on_with(spark, site, tmp_path):
 
     assert export_table(spark, table, uri) == 2
     exported = spark.read.format("hudi").load(uri).select(names)
-    assert sorted(map(tuple, exported.collect())) == rows
+    in_utc = exported.withColumn("at", exported.at.cast("timestamp_ntz"))
+    assert sorted(map(tuple, in_utc.collect())) == rows
     with pytest.raises(Exception, match="already exists"):
         export_table(spark, table, uri)
 

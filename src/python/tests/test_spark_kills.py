@@ -30,9 +30,7 @@ def test_during_a_write(spark, site, workers, tmp_path):
         while not gate.exists():
             time.sleep(0.1)
 
-    rows = spark.range(0, 400_000, 1, 4).mapInArrow(held_up, "id bigint")
-    with ThreadPoolExecutor() as threads:
-        job = threads.submit(rows.write.format("hive_acid").options(**site.options).mode("append").save, table.name)
+    def kill_one():
         try:
             eventually(lambda: len(list(directory_of(table).glob("_hive_acid_txn_*/*/bucket_00000"))) == 2)
             kill(workers[1][0])
@@ -40,7 +38,12 @@ def test_during_a_write(spark, site, workers, tmp_path):
             assert visible(table) == []
         finally:
             gate.touch()
-        job.result()
+
+    rows = spark.range(0, 400_000, 1, 4).mapInArrow(held_up, "id bigint")
+    with ThreadPoolExecutor() as threads:
+        killer = threads.submit(kill_one)
+        rows.write.format("hive_acid").options(**site.options).mode("append").save(table.name)
+        killer.result()
     assert site.rows("t", TOTALS) == [(400_000, 400_000, sum(range(400_000)))]
 
 

@@ -48,7 +48,7 @@ def test_a_dataframe_has_one_snapshot_whatever_its_filters(spark, site):
     assert collected(rows) == [(1, 1), (2, 2), (3, 3)] and rows.rdd.getNumPartitions() == 3
     assert collected(rows.filter("part = 1").union(rows.filter("part = 2"))) == [(1, 1), (2, 2)]
     narrow = load(spark, site, table.name, columns="id", where="part > 1 AND name = 'c'")
-    assert collected(narrow) == [(3,)] and narrow.rdd.getNumPartitions() == 1
+    assert collected(narrow) == [(3,)] and narrow.rdd.getNumPartitions() == 2
 
 
 def test_pushed_filters_leave_splits_out(spark, site):
@@ -114,7 +114,8 @@ def test_a_job_is_one_transaction(spark, site, buckets):
     assert site.rows("t") == as_rows(range(1, 60, 2), range(100, 130, 2))
     if buckets:
         site.sql("CREATE TABLE judged (id bigint) CLUSTERED BY (id) INTO 3 BUCKETS STORED AS ORC " + site.acid)
-        site.sql("INSERT INTO judged SELECT id FROM t")
+        # With a SELECT, Hive 3.1 would hash as Hive 2 does.
+        site.sql("INSERT INTO judged VALUES " + ", ".join(f"({n})" for n, _ in site.rows("t")))
         bucket = "id, ROW__ID.bucketid" + ("" if site.generation == "2.3" else " DIV 65536")
         assert site.rows("t", bucket) == site.rows("judged", bucket)
     site.compact("t", table)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
@@ -33,10 +33,10 @@ class SplitReader:
         return (batch for batch in batches(rows) if batch.num_rows)
 
 
-def spark_schema(schema: pa.Schema) -> "StructType":
+def spark_schema(schema: pa.Schema, timestamps: Literal["no-zone", "utc"] = "no-zone") -> "StructType":
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+    return from_arrow_schema(schema, prefer_timestamp_ntz=timestamps == "no-zone")
 
 
 def read(
@@ -46,20 +46,25 @@ def read(
     *,
     where: str | None = None,
     row_ids: bool = False,
+    timestamps: Literal["no-zone", "utc"] = "no-zone",
     split_bytes: int = SPLIT_BYTES,
 ) -> "DataFrame":
     """The rows of `snapshot` that meet the HiveQL condition `where`, with one task for each split.
 
-    Keep the snapshot open until Spark is done with them.
+    Keep the snapshot open until Spark is done with them. With `timestamps="utc"`, Hive's wall-clock times become the
+    instants that they are in UTC.
     """
+    from pyspark.sql.pandas.types import to_arrow_schema
+
     what = wanted(columns, where, row_ids)
-    schema = spark_schema(pa.schema(snapshot._native.scan(what)))
+    schema = spark_schema(pa.schema(snapshot._native.scan(what)), timestamps)
+    of_batches = to_arrow_schema(schema)
     reading, splits = snapshot._native.splits(what, split_bytes)
     reader = SplitReader(snapshot._link.access, reading, None)
 
     def read_splits(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in numbers:
             for number in batch.column(0).to_pylist():
-                yield from reader.read(splits[number])
+                yield from (rows.cast(of_batches) for rows in reader.read(splits[number]))
 
     return spark.range(0, len(splits), 1, max(len(splits), 1)).mapInArrow(read_splits, schema)
