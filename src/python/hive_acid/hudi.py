@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from hive_acid._arguments import KeyScope, Names, names
-from hive_acid.errors import Error, InvalidInputError, OutcomeUnknownError
+from hive_acid.errors import Error, InvalidInputError, OutcomeUnknownError, UnsupportedError
 from hive_acid.spark import read
 from hive_acid.table import Table
 from hive_acid.warehouse import Warehouse
@@ -79,13 +79,19 @@ def import_table(
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in source.read_stream():
-            # A file that is older than a column lacks it.
+            # A file that is older than a column lacks it. A renamed column looks the same, but for its old name.
+            has_others = any(own not in schema.names and not own.startswith("_hoodie_") for own in batch.schema.names)
+            for field in schema:
+                is_needed = has_others or not field.nullable or field.name.lower() in identity
+                if is_needed and field.name not in batch.schema.names:
+                    raise UnsupportedError(f"Hudi's reader gives rows without column {field.name}")
             columns = [
                 batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type)
                 for field in schema
             ]
             yield pa.RecordBatch.from_arrays(columns, schema=nullable)
 
+    identity = {own.lower() for own in (*key, *table.partitioned_by)}
     nullable = pa.schema(field.with_nullable(True) for field in schema)
     try:
         table.append(pa.RecordBatchReader.from_batches(nullable, batches()))

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class Scan(Rows):
     """A read of a table. Each use reads it anew."""
 
-    def __init__(self, snapshot: Callable[[], _native.Snapshot], what: str) -> None:
-        self._snapshot, self._what = snapshot, what
+    def __init__(self, location: str, snapshot: Callable[[], _native.Snapshot], what: str) -> None:
+        self._location, self._snapshot, self._what = location, snapshot, what
         # A mistake shows here, rather than inside whatever library reads it.
         self._open()
 
@@ -29,8 +29,8 @@ class Scan(Rows):
 class Snapshot:
     """A table as of one moment. It keeps cleaners and overwrites waiting until it is closed."""
 
-    def __init__(self, link: Link, table: str, native: _native.Snapshot) -> None:
-        self._link, self._native = link, native
+    def __init__(self, link: Link, table: str, location: str, native: _native.Snapshot) -> None:
+        self._link, self._location, self._native = link, location, native
         self.table = table
         """The table's name."""
         holdings.add(self)
@@ -55,7 +55,7 @@ class Snapshot:
         nanoseconds: bool = False,
     ) -> Scan:
         """As `Table.scan`."""
-        return Scan(lambda: self._native, wanted(columns, where, row_ids, nanoseconds))
+        return Scan(self._location, lambda: self._native, wanted(columns, where, row_ids, nanoseconds))
 
     def close(self) -> None:
         """Releases it. Its scans fail from now on."""

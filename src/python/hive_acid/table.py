@@ -59,7 +59,7 @@ class Table:
 
     def snapshot(self, *, at: int | str | None = None) -> Snapshot:
         """What has committed by now, or `at` a write id or an earlier snapshot's `write_ids`."""
-        return Snapshot(self._link, self.name, self._take(None, at))
+        return Snapshot(self._link, self.name, self.location, self._take(None, at))
 
     def scan(
         self,
@@ -74,7 +74,7 @@ class Table:
 
         `row_ids` adds Hive's `row__id`. Timestamps are in microseconds, unless `nanoseconds` is set.
         """
-        return Scan(lambda: self._take(where, at), wanted(columns, where, row_ids, nanoseconds))
+        return Scan(self.location, lambda: self._take(where, at), wanted(columns, where, row_ids, nanoseconds))
 
     def changes(
         self,

@@ -8,6 +8,7 @@ from hive_acid import _native
 from hive_acid._arguments import Data, KeyScope, Names, arrow_stream, upserting
 from hive_acid._link import Link, holdings
 from hive_acid.errors import InvalidInputError
+from hive_acid.reading import Scan
 from hive_acid.rows import Result
 from hive_acid.summaries import Change
 
@@ -47,6 +48,12 @@ class Statements:
 
     def overwrite(self, table: str, data: Data, *, all_partitions: bool = False) -> Change:
         """As `Table.overwrite`."""
+        if (
+            isinstance(data, Scan)
+            and data._location == json.loads(_native.describe(self._link.native, table)[0])["location"]
+        ):
+            advice = "read it first with to_arrow(), or use INSERT OVERWRITE"
+            raise InvalidInputError(f"an overwrite of {table} would wait for this scan of it: {advice}")
         return self._changed(self._session.add(table, arrow_stream(data), all_partitions))
 
     def upsert(

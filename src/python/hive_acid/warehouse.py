@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike, fspath
 from os.path import abspath
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 from hive_acid import _native
 from hive_acid._arguments import KeyScope, Names, names, upserting
 from hive_acid._link import Access, Link
-from hive_acid.errors import InvalidInputError
+from hive_acid.errors import InvalidInputError, OutcomeUnknownError
 from hive_acid.reading import Snapshot
 from hive_acid.rows import Result
 from hive_acid.table import Table
@@ -92,7 +93,9 @@ class Warehouse:
 
     def flush(self) -> None:
         """Waits until what was dropped has been released, and for the compactions that commits have started."""
-        self._link.native.flush()
+        # That is about another thread's commit, whose own call tells how it went.
+        with suppress(OutcomeUnknownError):
+            self._link.native.flush()
 
     def __enter__(self) -> "Self":
         return self

@@ -4,6 +4,7 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::ffi_stream::ArrowArrayStreamReader;
 use hive_acid::internal::hive_type;
 use hive_acid::{Error, Field, Result};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -33,6 +34,12 @@ impl Input {
     /// Call it without the GIL and outside the runtime, since the producer may need either.
     pub fn next(&mut self) -> Outcome<Option<RecordBatch>> {
         look_for_signals()?;
-        Ok(self.0.next().transpose().map_err(|error| Error::from(error).context("reading the rows"))?)
+        match self.0.next().transpose() {
+            // Only a message passes through the C interface.
+            Err(error) if error.to_string().contains("KeyboardInterrupt") => {
+                Err(PyKeyboardInterrupt::new_err(()).into())
+            }
+            next => Ok(next.map_err(|error| Error::from(error).context("reading the rows"))?),
+        }
     }
 }

@@ -13,6 +13,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hive_acid::internal::locked;
 use hive_acid::{Error, Result};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -90,7 +91,7 @@ impl Iterator for Reader {
         let with_signals = |py: Python| {
             // Only a message passes through the C interface, so the interrupt is raised again behind it.
             detached(py, next).inspect_err(|failure| {
-                if matches!(failure, Failure::Pythons(error) if error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py)) {
+                if matches!(failure, Failure::Pythons(error) if error.is_instance_of::<PyKeyboardInterrupt>(py)) {
                     let _ = py.import("_thread").and_then(|module| module.call_method0("interrupt_main"));
                 }
             })

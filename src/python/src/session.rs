@@ -187,7 +187,12 @@ impl Session {
         if is_single && statements.len() != 1 {
             return Err(invalid("the condition must be one expression").into());
         }
-        let (rows, changes) = connection.get().committing(py, || block(inner.run(&statements)))?;
+        let outcome = connection.get().committing(py, || block(inner.run(&statements)));
+        if !inner.is_block {
+            // A traceback can keep this object, and with it a transaction that the script has left open.
+            py.detach(|| inner.sql = hive_acid_sql::Session::new(inner.warehouse.clone()));
+        }
+        let (rows, changes) = outcome?;
         Ok((rows, Value::from(changes).to_string()))
     }
 

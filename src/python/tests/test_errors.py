@@ -16,6 +16,7 @@ def test_each_kind_has_its_exception(site):
         (InvalidInputError, "no column other", lambda: table.append({"other": [1]})),
         (InvalidInputError, "one expression", lambda: table.delete("true; DROP TABLE t")),
         (InvalidInputError, "had no COMMIT", lambda: site.warehouse.sql("BEGIN; INSERT INTO t VALUES (1)")),
+        (InvalidInputError, "would wait for this scan", lambda: table.overwrite(table.scan())),
         (InvalidInputError, "needs a key", lambda: table.upsert({"id": [1]})),
         (InvalidInputError, "major or minor", lambda: table.compact("huge")),
         (InvalidInputError, "choose one", lambda: hive_acid.connect(site.directory, metastore="thrift://x:1")),
@@ -23,9 +24,11 @@ def test_each_kind_has_its_exception(site):
         (hive_acid.UnsupportedError, "Duration", lambda: table.append({"id": pa.array([1], pa.duration("s"))})),
         (TypeError, "not int", lambda: table.append(5)),
     ]:
-        with pytest.raises(kind, match=message):
+        with pytest.raises(kind, match=message) as raised:
             call()
-    assert site.rows("t") == [] and site.open_transactions() == []
+        site.warehouse.flush()
+        assert site.open_transactions() == [], raised
+    assert site.rows("t") == []
 
 
 def test_a_lock_that_is_held_is_a_conflict(site):
@@ -58,6 +61,18 @@ def test_input_that_fails_midway_leaves_nothing(site):
         with pytest.raises(hive_acid.Error, match="the source broke"):
             transaction.append("t", pa.RecordBatchReader.from_batches(table.schema, failing()))
     assert site.rows("t") == [] and list(directory_of(table).iterdir()) == []
+
+
+def test_an_interrupt_of_the_input_stays_one(site):
+    table = site.create("t", "id bigint")
+
+    def interrupted():
+        yield pa.record_batch({"id": [1]})
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        table.append(pa.RecordBatchReader.from_batches(table.schema, interrupted()))
+    assert site.rows("t") == []
 
 
 def test_the_environment_chooses_as_for_the_command(site, monkeypatch, tmp_path):

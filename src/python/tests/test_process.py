@@ -68,6 +68,17 @@ def test_a_forked_process_gets_an_error_rather_than_a_hang(site):
     assert "spawn" in start(site, script).communicate(timeout=120)[0]
 
 
+def test_a_forked_process_leaves_its_parents_files(site):
+    site.create("t", "id int")
+    script = (
+        f"transaction = hive_acid.connect({str(site.directory)!r}).transaction(); transaction.append('t', {{'id': [1]}})\n"
+        "if os.fork() == 0:\n  del transaction; os._exit(0)\n"
+        "os.wait(); transaction.commit()"
+    )
+    assert start(site, script).wait(timeout=120) == 0
+    assert site.rows("t") == [(1,)]
+
+
 def test_a_program_releases_what_it_still_holds(site):
     """The embedded warehouse would abort a dead process's transactions, and Hive would wait for their timeout."""
     site.create("t", "id int").append({"id": range(500_000)})

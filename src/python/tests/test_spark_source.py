@@ -59,7 +59,7 @@ def test_pushed_filters_leave_splits_out(spark, site):
         ("day >= '2024-03-02' AND id IS NOT NULL AND cost = 1.5 AND city IN ('a', 'b')", [(2,)], 1),
         ("city = 'it\\'s'", [(None,)], 3),
     ]:
-        rows = load(spark, site, table.name, push_filters="true").filter(condition).select("id")
+        rows = load(spark, site, table.name, unsafe_push_filters="true").filter(condition).select("id")
         assert (collected(rows), rows.rdd.getNumPartitions()) == (ids, splits)
 
 
@@ -108,7 +108,7 @@ def test_a_job_is_one_transaction(spark, site, buckets):
     ids = [(part, *own.values()) for part, own in site.rows("t", "part, ROW__ID")]
     assert len(set(ids)) == 60 and len({own[1] for own in ids}) == 1
 
-    save(numbers(spark, 100, 160, 3).filter("part = 0"), site, table, "overwrite", partitionOverwriteMode="dynamic")
+    save(numbers(spark, 100, 160, 3).filter("part = 0"), site, table, "overwrite")
     assert site.rows("t") == as_rows(range(1, 60, 2), range(100, 160, 2))
     site.sql("DELETE FROM t WHERE id >= 130")
     assert site.rows("t") == as_rows(range(1, 60, 2), range(100, 130, 2))
@@ -121,7 +121,7 @@ def test_a_job_is_one_transaction(spark, site, buckets):
     site.compact("t", table)
     assert site.rows("t") == as_rows(range(1, 60, 2), range(100, 130, 2))
 
-    save(numbers(spark, 7, 8, 2), site, table, "overwrite")
+    save(numbers(spark, 7, 8, 2), site, table, "overwrite", partitionOverwriteMode="static")
     assert site.rows("t") == [(7, 1)]
 
 
@@ -136,6 +136,8 @@ def test_values_keep_their_types(spark, site):
         save(spark.range(1).toDF("other"), site, table)
     with pytest.raises(Exception, match="there is no option were"):
         load(spark, site, table.name, were="id = 1")
+    with pytest.raises(Exception, match="current_date would differ"):
+        load(spark, site, table.name, where="at > current_date")
 
 
 def failing(rows, fails):

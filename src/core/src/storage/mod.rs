@@ -349,12 +349,13 @@ impl std::io::Read for FileReader {
 pub struct Scratch {
     storage: Storage,
     location: Location,
-    is_kept: bool,
+    /// A forked process has a copy of this, and must leave the directory alone. There is none once it is kept.
+    owner: Option<u32>,
 }
 
 impl Scratch {
     pub fn new(storage: &Storage, location: Location) -> Self {
-        Self { storage: storage.clone(), location, is_kept: false }
+        Self { storage: storage.clone(), location, owner: Some(std::process::id()) }
     }
 
     pub fn location(&self) -> &Location {
@@ -363,13 +364,13 @@ impl Scratch {
 
     /// Leaves the directory for someone else to remove.
     pub fn keep(mut self) {
-        self.is_kept = true;
+        self.owner = None;
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if !self.is_kept
+        if self.owner == Some(std::process::id())
             && let Err(error) = self.storage.remove(&self.location)
         {
             tracing::warn!("left for `clean` to remove: {error}");

@@ -6,7 +6,10 @@ from typing import Any
 
 from hive_acid._link import Access
 from hive_acid.errors import InvalidInputError
-from hive_acid.spark.reading import SPLIT_BYTES
+from hive_acid.spark.reading import SPLIT_BYTES, steady
+
+# An overwrite must outlast the lease of an earlier load(): Hive's timeout, and the pause of its reaper.
+_LOCK_TIMEOUT = 900.0
 
 
 def _one_of(**meanings: bool) -> Callable[[str], bool]:
@@ -42,11 +45,11 @@ _PARSERS: dict[str, Callable[[str], Any]] = _OF_ACCESS | {
     "path": str,
     "snapshot": json.loads,
     "columns": lambda text: [name.strip().lower() for name in text.split(",")],
-    "where": str,
+    "where": steady,
     "at": str,
     "row_ids": _flag,
     "split_bytes": _positive,
-    "push_filters": _flag,
+    "unsafe_push_filters": _flag,
     "partitionoverwritemode": _one_of(static=True, dynamic=False),
 }
 
@@ -70,7 +73,8 @@ class Options:
             raise InvalidInputError(f"the snapshot is of {held['table']}, not of {path}")
         if held and (clash := given.keys() & {"at", "warehouse", "metastore"}):
             raise InvalidInputError(f"a snapshot leaves no choice of {clash.pop()}")
-        self.access = Access(**held.get("access", {}) | {name: given[name] for name in given.keys() & _OF_ACCESS})
+        access = {"lock_timeout": _LOCK_TIMEOUT} | held.get("access", {})
+        self.access = Access(**access | {name: given[name] for name in given.keys() & _OF_ACCESS})
         self.table: str = held.get("table", path)
         self.ticket: str | None = held.get("ticket")
         self.columns: list[str] | None = given.get("columns")
@@ -78,5 +82,5 @@ class Options:
         self.at: str | None = given.get("at")
         self.row_ids: bool = given.get("row_ids", False)
         self.split_bytes: int = given.get("split_bytes", SPLIT_BYTES)
-        self.pushes_filters: bool = given.get("push_filters", False)
-        self.overwrites_all_partitions: bool = given.get("partitionoverwritemode", True)
+        self.pushes_filters: bool = given.get("unsafe_push_filters", False)
+        self.overwrites_all_partitions: bool = given.get("partitionoverwritemode", False)

@@ -1,5 +1,6 @@
 """Splits as Spark's tasks."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -9,6 +10,7 @@ import pyarrow as pa
 from hive_acid import _native
 from hive_acid._arguments import Names, wanted
 from hive_acid._link import Access
+from hive_acid.errors import InvalidInputError
 from hive_acid.reading import Snapshot
 from hive_acid.rows import batches
 from hive_acid.spark._process import link
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 SPLIT_BYTES = 128 << 20
+_CLOCK = r"\b(current_date\b|current_timestamp\b|(now|unix_timestamp)\s*\(\s*\))"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ class SplitReader:
     def read(self, split: str) -> Iterator[pa.RecordBatch]:
         rows = _native.read_split(link(self.access).native, self.reading, split, self.lease)
         return (batch for batch in batches(rows) if batch.num_rows)
+
+
+def steady(where: str | None) -> str | None:
+    """Each task evaluates the condition for itself, so it must not read a clock."""
+    if where and (found := re.search(_CLOCK, re.sub(r"'[^']*'|`[^`]*`", "''", where), re.IGNORECASE)):
+        raise InvalidInputError(f"{found[0]} would differ between Spark's tasks: give its value")
+    return where
 
 
 def spark_schema(schema: pa.Schema, timestamps: Literal["no-zone", "utc"] = "no-zone") -> "StructType":
@@ -56,7 +66,7 @@ def read(
     """
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    what = wanted(columns, where, row_ids)
+    what = wanted(columns, steady(where), row_ids)
     schema = spark_schema(pa.schema(snapshot._native.scan(what)), timestamps)
     of_batches = to_arrow_schema(schema)
     reading, splits = snapshot._native.splits(what, split_bytes)
