@@ -114,8 +114,8 @@ fn open_stream(workspace: &mut Workspace) {
         }
         _ => workspace.judge.metastore(),
     };
-    let mut request =
-        json!({"op": "stream", "metastore": metastore, "database": workspace.database, "table": "t", "columns": []});
+    let mut request = json!({"op": "stream", "metastore": metastore, "database": workspace.database, "table": "t"});
+    request["columns"] = json!(["id", "name"]);
     let mut stream = |steps: &[&str]| {
         request["steps"] = json!(steps);
         streamer.request(request.clone()).unwrap();
