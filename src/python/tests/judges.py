@@ -95,6 +95,14 @@ class Hive(Site):
                 # Hive 4 lists the transaction of SHOW itself.
                 assert txn not in self.open_transactions()
 
+    def end_locks(self, table):
+        """A reader on Hive 2 has only a lock, and HiveQL has no statement that frees one."""
+        with table.snapshot() as snapshot:
+            ticket = json.loads(snapshot._native.ticket())
+        for lock in {row[0].split(".")[0] for row in self.sql("SHOW LOCKS") if self.database in row}:
+            ticket["holders"]["main"] = {"Lock": int(lock)}
+            hive_acid._native.abort_shares(table._link.native, json.dumps(ticket))
+
     def fixtures(self):
         """Hive has just made those of its generation, by their steps."""
         for folder in sorted(FIXTURES.glob(f"hive-{self.generation}-*")):

@@ -93,6 +93,8 @@ def test_tasks_renew_a_lease_and_fail_once_it_is_lost(spark, site):
                 assert rows.count() == 1
             db.execute("UPDATE txns SET heartbeat = heartbeat - 400")
             table.snapshot().close()
+    elif site.generation == "2.3":
+        site.end_locks(table)
     else:
         site.end_leases()
     with pytest.raises(Exception, match="the snapshot of this DataFrame is lost"):
