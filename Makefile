@@ -2,7 +2,7 @@ IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
 SEEDS ?= 100..140
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
-PYTEST = cd src/python/tests && PYTHONPATH=.. PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
+PYTEST = cd src/python/tests && PYTHONPATH=$(CURDIR)/src/python PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
 HUDI_BUNDLE := hudi-spark3.5-bundle_2.12
 AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
