@@ -184,7 +184,7 @@ impl Upserter {
         let (pending, keys, follower) = (Arc::clone(&self.pending), self.keys.clone(), self.follower.take());
         let memory = self.table.warehouse.settings.write_memory / 4;
         let look_up = move || {
-            let mut follower = follower.map_or_else(|| Follower::new(keys, memory), Ok)?;
+            let mut follower = follower.unwrap_or_else(|| Follower::new(keys, memory));
             follower.look_up(&planner, &partitions, &mut locked(&pending)).map(|()| follower)
         };
         let follower = self.lane.run(look_up).await?;

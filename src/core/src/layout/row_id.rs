@@ -4,7 +4,7 @@ pub const MAX_BUCKET: u32 = 4095;
 pub const MAX_STATEMENT: u32 = 4095;
 
 /// A row's key within its partition: Hive's `ROW__ID`. Event files are sorted by it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RowId {
     pub write_id: i64,
     /// The bucket property, bit for bit as it is stored.

@@ -40,8 +40,8 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(keys: Keys, memory: usize) -> Result<Self> {
-        Ok(Self { index: KeyIndex::new(memory)?, keys, partitions: HashMap::new(), numbered: 0, round: 0 })
+    pub fn new(keys: Keys, memory: usize) -> Self {
+        Self { index: KeyIndex::new(memory), keys, partitions: HashMap::new(), numbered: 0, round: 0 }
     }
 
     /// Has `pending` meet the rows of its keys in these partitions. `planner` gives the key columns and the row ids, of
@@ -57,8 +57,8 @@ impl Follower {
         for (_, idle) in self.partitions.extract_if(|_, own| own.round + IDLE_ROUNDS < self.round) {
             self.index.clear(idle.number);
         }
-        self.index.find(&pending.keys(), |key, rank, number, id| {
-            names.get(&number).into_iter().for_each(|name| pending.meet(key, rank, name, id))
+        self.index.find(&pending.keys(), |row| {
+            names.get(&row.partition).into_iter().for_each(|name| pending.meet(row.key, row.rank, name, row.id))
         })
     }
 

@@ -1,4 +1,4 @@
-//! The live rows of some partitions, by their keys. They are in a temporary file, of which a cache stays in memory.
+//! The live rows of some partitions, by their keys. They are in temporary files.
 //!
 //! Changing a large tree at random costs a page for each key. So rows are in sorted runs that never change, each less
 //! than half as long as the one before, and a row that goes is only marked until its run is merged.
@@ -7,31 +7,28 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 
-use rusqlite::{Connection, Row, params};
 use twox_hash::XxHash64;
 
 use super::keys::Encoded;
+use super::run::{Entry, Run, merge};
+use super::sorter::Sorter;
 use crate::error::{Error, Result};
 use crate::events::Events;
 use crate::layout::RowId;
 use crate::row_set::RowSet;
 
-const COLUMNS: &str = "key BLOB, part INTEGER, write INTEGER, bucket INTEGER, row INTEGER, rank BLOB";
-/// The table of the rows that are yet to be sorted.
-const FRESH: u64 = 0;
-
 pub struct KeyIndex {
-    db: Connection,
+    memory: usize,
     /// The oldest is first.
-    runs: Vec<Run>,
-    fresh: Run,
+    runs: Vec<(Run, Tally)>,
+    /// The rows that are in no run yet.
+    fresh: (Sorter, Tally),
     partitions: HashMap<i64, Extent>,
-    tables_made: u64,
 }
 
+/// Which rows a run was given, and which of them are gone.
 #[derive(Default)]
-struct Run {
-    table: u64,
+struct Tally {
     rows: u64,
     writes: Option<RangeInclusive<i64>>,
     gone: HashMap<i64, RowSet>,
@@ -45,15 +42,8 @@ struct Extent {
     rows: u64,
 }
 
-struct Entry<'a> {
-    key: &'a [u8],
-    partition: i64,
-    id: RowId,
-    rank: &'a [u8],
-}
-
-fn failed(error: rusqlite::Error) -> Error {
-    Error::failed(format_args!("the index of keys, a temporary file, has failed: {error}"))
+fn failed(error: Error) -> Error {
+    Error::failed(error).context("the index of keys, a temporary file, has failed").at(std::env::temp_dir().display())
 }
 
 pub fn digest(id: RowId, key: &[u8], rank: &[u8]) -> u64 {
@@ -62,19 +52,10 @@ pub fn digest(id: RowId, key: &[u8], rank: &[u8]) -> u64 {
     hasher.finish()
 }
 
-impl<'a> Entry<'a> {
-    fn of(row: &'a Row) -> rusqlite::Result<Self> {
-        let id = RowId { write_id: row.get(2)?, bucket: row.get(3)?, row: row.get(4)? };
-        Ok(Self { key: row.get_ref(0)?.as_blob()?, partition: row.get(1)?, id, rank: row.get_ref(5)?.as_blob()? })
-    }
-}
-
-impl Run {
-    fn add(&mut self, insert: &mut rusqlite::Statement, entry: &Entry) -> rusqlite::Result<()> {
-        let Entry { key, partition, id: RowId { write_id, bucket, row }, rank } = *entry;
+impl Tally {
+    fn count(&mut self, RowId { write_id, .. }: RowId) {
         let (first, last) = self.writes.take().map_or((write_id, write_id), RangeInclusive::into_inner);
         (self.writes, self.rows) = (Some(first.min(write_id)..=last.max(write_id)), self.rows + 1);
-        insert.execute(params![key, partition, write_id, bucket, row, rank]).map(drop)
     }
 
     fn mark(&mut self, partition: i64, id: RowId) {
@@ -85,15 +66,13 @@ impl Run {
 }
 
 impl KeyIndex {
-    pub fn new(memory: usize) -> Result<Self> {
-        let (db, kib) = (Connection::open("").map_err(failed)?, memory >> 10);
-        // It dies with its process, so nothing is ever committed or rolled back.
-        let setup = format!(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -{kib}; BEGIN;
-             CREATE TABLE run{FRESH} ({COLUMNS})"
-        );
-        db.execute_batch(&setup).map_err(failed)?;
-        Ok(Self { db, runs: Vec::new(), fresh: Run::default(), partitions: HashMap::new(), tables_made: FRESH })
+    pub fn new(memory: usize) -> Self {
+        Self {
+            memory,
+            runs: Vec::new(),
+            fresh: (Sorter::new(memory / 2), Tally::default()),
+            partitions: HashMap::new(),
+        }
     }
 
     /// A row that is there gets the new key. Between two reads, a row is put once at most, and before it is removed.
@@ -104,12 +83,13 @@ impl KeyIndex {
         keys: &Encoded,
         wanted: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        let (mut insert, mut key) = (self.db.prepare_cached(&insertion(FRESH)).map_err(failed)?, Vec::new());
+        let mut key = Vec::new();
         for event in (0..events.len()).filter(|&event| wanted(event)) {
             keys.key(event, &mut key);
-            let entry = Entry { key: &key, partition, id: events.key(event), rank: keys.rank(event) };
-            self.runs.iter_mut().for_each(|run| run.mark(partition, entry.id));
-            self.fresh.add(&mut insert, &entry).map_err(failed)?;
+            let id = events.key(event);
+            self.runs.iter_mut().for_each(|(_, tally)| tally.mark(partition, id));
+            self.fresh.0.add(Entry { key: &key, partition, id, rank: keys.rank(event) }).map_err(failed)?;
+            self.fresh.1.count(id);
             let first = || Extent { keys: key.clone()..=key.clone(), rows: 0 };
             let extent = self.partitions.entry(partition).or_insert_with(first);
             if !extent.keys.contains(&key) {
@@ -121,15 +101,16 @@ impl KeyIndex {
     }
 
     pub fn remove(&mut self, partition: i64, id: RowId) {
-        self.runs.iter_mut().chain([&mut self.fresh]).for_each(|run| run.mark(partition, id));
+        self.runs.iter_mut().for_each(|(_, tally)| tally.mark(partition, id));
+        self.fresh.1.mark(partition, id);
     }
 
     /// Its number must not be used again.
     pub fn clear(&mut self, partition: i64) {
         let rows = self.partitions.remove(&partition).map_or(0, |extent| extent.rows);
-        for run in &mut self.runs {
-            run.gone.remove(&partition);
-            run.marks += rows;
+        for (_, tally) in &mut self.runs {
+            tally.gone.remove(&partition);
+            tally.marks += rows;
         }
     }
 
@@ -137,85 +118,56 @@ impl KeyIndex {
     pub fn checksum(&mut self, partition: i64) -> Result<u64> {
         self.settle().map_err(failed)?;
         let (Some(Extent { keys, .. }), mut sum) = (self.partitions.get(&partition), 0_u64) else { return Ok(0) };
-        let values = std::iter::once((keys.start(), keys.end(), partition));
-        let add = |entry: Entry| sum = sum.wrapping_add(digest(entry.id, entry.key, entry.rank));
-        self.select("key BETWEEN ? AND ? AND part = ?", values, add).map_err(failed)?;
+        for (run, tally) in &self.runs {
+            let add = |entry: Entry| {
+                if entry.partition == partition && self.is_live(tally, entry) {
+                    sum = sum.wrapping_add(digest(entry.id, entry.key, entry.rank));
+                }
+            };
+            run.around(keys.start(), keys.end(), add).map_err(failed)?;
+        }
         Ok(sum)
     }
 
-    /// Calls `found` with the key, the rank, the partition and the id of each row that has one of `keys`.
-    pub fn find(&mut self, keys: &[Vec<u8>], mut found: impl FnMut(&[u8], &[u8], i64, RowId)) -> Result<()> {
+    /// Calls `found` for each row that has one of `keys`, which are sorted and distinct.
+    pub fn find(&mut self, keys: &[Vec<u8>], mut found: impl FnMut(Entry)) -> Result<()> {
         self.settle().map_err(failed)?;
-        let found = |entry: Entry| found(entry.key, entry.rank, entry.partition, entry.id);
-        self.select("key = ?", keys.iter().map(|key| [key]), found).map_err(failed)
-    }
-
-    /// Gives the live rows that meet `condition` with each of `values`.
-    fn select(
-        &self,
-        condition: &str,
-        values: impl Iterator<Item = impl rusqlite::Params> + Clone,
-        mut found: impl FnMut(Entry),
-    ) -> rusqlite::Result<()> {
-        for run in &self.runs {
-            let mut select = self.db.prepare(&format!("SELECT * FROM run{} WHERE {condition}", run.table))?;
-            for values in values.clone() {
-                let mut rows = select.query(values)?;
-                while let Some(entry) = rows.next()?.map(Entry::of).transpose()? {
-                    if self.is_live(run, &entry) {
-                        found(entry);
-                    }
+        for (run, tally) in &self.runs {
+            let if_live = |entry: Entry| {
+                if self.is_live(tally, entry) {
+                    found(entry);
                 }
-            }
+            };
+            run.find(keys, if_live).map_err(failed)?;
         }
         Ok(())
     }
 
-    fn is_live(&self, run: &Run, Entry { partition, id, .. }: &Entry) -> bool {
-        self.partitions.contains_key(partition) && !run.gone.get(partition).is_some_and(|gone| gone.contains(*id))
+    fn is_live(&self, tally: &Tally, Entry { partition, id, .. }: Entry) -> bool {
+        self.partitions.contains_key(&partition) && !tally.gone.get(&partition).is_some_and(|gone| gone.contains(id))
     }
 
     /// Makes one run of the fresh rows, and of all from the oldest on that is too short or may be half gone.
-    fn settle(&mut self) -> rusqlite::Result<()> {
-        let (mut kept, mut newer) = (self.runs.len(), self.fresh.rows);
-        for (position, run) in self.runs.iter().enumerate().rev() {
-            if run.rows <= 2 * newer.max(run.marks) {
+    fn settle(&mut self) -> Result<()> {
+        let (mut kept, mut newer) = (self.runs.len(), self.fresh.1.rows);
+        for (position, (_, tally)) in self.runs.iter().enumerate().rev() {
+            if tally.rows <= 2 * newer.max(tally.marks) {
                 kept = position;
             }
-            newer += run.rows;
+            newer += tally.rows;
         }
-        if kept == self.runs.len() && self.fresh.rows == 0 {
+        if kept == self.runs.len() && self.fresh.1.rows == 0 {
             return Ok(());
         }
-        let mut inputs = self.runs.split_off(kept);
-        inputs.push(std::mem::take(&mut self.fresh));
-        self.tables_made += 1;
-        let merged = self.merge(&inputs, self.tables_made)?;
-        self.runs.push(merged);
-        for Run { table, .. } in inputs {
-            let verb = if table == FRESH { "DELETE FROM" } else { "DROP TABLE" };
-            self.db.execute_batch(&format!("{verb} run{table}"))?;
-        }
+        let (old, fresh) = (self.runs.split_off(kept), self.fresh.0.take()?);
+        let (inputs, mut tally) = (Vec::from_iter(old.iter().map(|(run, _)| run).chain(&fresh)), Tally::default());
+        let keeps = |input: usize, entry: Entry| {
+            let is_live = self.is_live(old.get(input).map_or(&self.fresh.1, |(_, own)| own), entry);
+            is_live.then(|| tally.count(entry.id)).is_some()
+        };
+        let merged = merge(&inputs, self.memory / 8, keeps)?;
+        self.fresh.1 = Tally::default();
+        self.runs.push((merged, tally));
         Ok(())
     }
-
-    fn merge(&self, inputs: &[Run], table: u64) -> rusqlite::Result<Run> {
-        let order = "PRIMARY KEY (key, part, write, bucket, row)";
-        self.db.execute_batch(&format!("CREATE TABLE run{table} ({COLUMNS}, {order}) WITHOUT ROWID"))?;
-        let each = inputs.iter().enumerate().map(|(at, run)| format!("SELECT *, {at} FROM run{}", run.table));
-        let mut select = self.db.prepare(&(each.collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY key"))?;
-        let (mut insert, mut rows) = (self.db.prepare(&insertion(table))?, select.query([])?);
-        let mut merged = Run { table, ..Run::default() };
-        while let Some(row) = rows.next()? {
-            let entry = Entry::of(row)?;
-            if self.is_live(&inputs[row.get::<_, u32>(6)? as usize], &entry) {
-                merged.add(&mut insert, &entry)?;
-            }
-        }
-        Ok(merged)
-    }
-}
-
-fn insertion(table: u64) -> String {
-    format!("INSERT INTO run{table} VALUES (?, ?, ?, ?, ?, ?)")
 }

@@ -4,7 +4,9 @@ mod follow;
 mod index;
 mod keys;
 mod pending;
+mod run;
 mod settings;
+mod sorter;
 
 pub use follow::Follower;
 pub use keys::Keys;

@@ -1,0 +1,120 @@
+//! Makes sorted runs of entries that come in any order, in bounded memory.
+
+use std::ops::Range;
+
+use super::run::{Entry, Run, RunWriter, merge};
+use crate::error::Result;
+use crate::layout::RowId;
+
+/// This many runs of one size are merged into one, since each is an open file.
+const FAN_IN: usize = 64;
+
+struct Waiting {
+    /// In the sorter's bytes. The rank follows.
+    key: Range<usize>,
+    rank_end: usize,
+    partition: i64,
+    id: RowId,
+}
+
+pub struct Sorter {
+    memory: usize,
+    bytes: Vec<u8>,
+    waiting: Vec<Waiting>,
+    runs: Vec<Run>,
+    spills: usize,
+}
+
+impl Sorter {
+    pub fn new(memory: usize) -> Self {
+        Self { memory, bytes: Vec::new(), waiting: Vec::new(), runs: Vec::new(), spills: 0 }
+    }
+
+    pub fn add(&mut self, Entry { key, partition, id, rank }: Entry) -> Result<()> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(rank);
+        self.waiting.push(Waiting { key: start..start + key.len(), rank_end: self.bytes.len(), partition, id });
+        if self.bytes.len() + size_of_val(&self.waiting[..]) > self.memory { self.spill() } else { Ok(()) }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let (bytes, memory) = (&self.bytes, self.memory / FAN_IN);
+        self.waiting.sort_unstable_by_key(|own| &bytes[own.key.clone()]);
+        let mut run = RunWriter::new(memory)?;
+        for Waiting { key, rank_end, partition, id } in self.waiting.drain(..) {
+            run.add(Entry { rank: &bytes[key.end..rank_end], key: &bytes[key], partition, id })?;
+        }
+        self.bytes.clear();
+        self.runs.push(run.finish()?);
+        self.spills += 1;
+        let mut of_this_size = self.spills;
+        while of_this_size.is_multiple_of(FAN_IN) {
+            let inputs = self.runs.split_off(self.runs.len() - FAN_IN);
+            self.runs.push(merge(&Vec::from_iter(&inputs), memory, |_, _| true)?);
+            of_this_size /= FAN_IN;
+        }
+        Ok(())
+    }
+
+    /// All that was added so far.
+    pub fn take(&mut self) -> Result<Vec<Run>> {
+        if !self.waiting.is_empty() {
+            self.spill()?;
+        }
+        Ok(std::mem::replace(self, Self::new(self.memory)).runs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    type Row = (Vec<u8>, i64, RowId, Vec<u8>);
+
+    fn owned(entry: Entry) -> Row {
+        (entry.key.to_vec(), entry.partition, entry.id, entry.rank.to_vec())
+    }
+
+    fn bytes() -> impl Strategy<Value = Vec<u8>> {
+        prop_oneof![30 => prop::collection::vec(0..3_u8, 0..7), 1 => prop::collection::vec(any::<u8>(), 100..1500)]
+    }
+
+    fn rows() -> impl Strategy<Value = Vec<Row>> {
+        let number = || prop_oneof![3 => 0..2_i64, 1 => any::<i64>()];
+        let id = (number(), number(), number());
+        let id = id.prop_map(|(write_id, bucket, row)| RowId { write_id, bucket: bucket as i32, row });
+        prop::collection::vec((bytes(), number(), id, bytes()), 0..2500)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(24))]
+
+        #[test]
+        fn merged_runs_find_what_a_plain_list_has(
+            mut rows in rows(),
+            asked in prop::collection::btree_set(bytes(), 1..300),
+            memory in prop::sample::select(vec![300, 5000, 1 << 20]),
+        ) {
+            let mut sorter = Sorter::new(memory);
+            for (key, partition, id, rank) in &rows {
+                sorter.add(Entry { key, partition: *partition, id: *id, rank }).unwrap();
+            }
+            let run = merge(&Vec::from_iter(&sorter.take().unwrap()), memory, |_, _| true).unwrap();
+            rows.sort();
+
+            let (keys, mut found) = (Vec::from_iter(asked.clone()), Vec::new());
+            run.find(&keys, |entry| found.push(owned(entry))).unwrap();
+            found.sort();
+            prop_assert_eq!(found, Vec::from_iter(rows.iter().filter(|row| asked.contains(&row.0)).cloned()));
+
+            let (range, mut found) = (&keys[keys.len() / 3]..=&keys[keys.len() / 2], BTreeSet::new());
+            run.around(range.start(), range.end(), |entry| _ = found.insert(owned(entry))).unwrap();
+            prop_assert!(rows.iter().filter(|row| range.contains(&&row.0)).all(|row| found.contains(row)));
+        }
+    }
+}
