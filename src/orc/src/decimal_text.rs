@@ -19,6 +19,8 @@ impl WideDecimal {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
+        // Arrow's parser recurses for each 38 digits.
+        let text = Some(text).filter(|text| text.len() <= 3 * SCALE as usize)?;
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let missing = SCALE.checked_sub(u32::try_from(fraction.len()).ok()?)?;
         i256::from_string(&format!("{whole}{fraction}"))?.checked_mul(power_of_ten(missing)).map(Self)

@@ -10,6 +10,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Field as ArrowField, FieldRef, Fields, TimeUnit};
 
 use crate::error::{Error, Result};
+use crate::limits::Room;
 use crate::types::{Field, Type};
 
 /// How values that Arrow cannot hold exactly are laid out.
@@ -177,7 +178,7 @@ pub fn present(stored: &ArrayRef, ty: &Type, form: Form, losses: &mut Losses) ->
             let parts = parts.map(|(seconds, nanos)| (i64::try_from(seconds).unwrap_or(i64::MAX), nanos as i64));
             return Ok(timestamp_array(present_timestamps(parts, form, losses)?, nulls, ty, form));
         }
-        _ => return Ok(present_strings(stored.as_binary::<i32>(), ty, losses)),
+        _ => return present_strings(stored.as_binary::<i32>(), ty, losses),
     };
     ty.assemble(children, offsets, nulls, stored.len())
 }
@@ -213,16 +214,18 @@ pub(crate) fn timestamp_array(values: Vec<i64>, nulls: Option<NullBuffer>, ty: &
     }
 }
 
-pub(crate) fn present_strings(stored: &BinaryArray, ty: &Type, losses: &mut Losses) -> ArrayRef {
+pub(crate) fn present_strings(stored: &BinaryArray, ty: &Type, losses: &mut Losses) -> Result<ArrayRef> {
     let padded = matches!(ty, Type::Char(_));
     if !padded && let Ok(strings) = StringArray::try_from_binary(stored.clone()) {
-        return Arc::new(strings);
+        return Ok(Arc::new(strings));
     }
-    let mut strings = StringBuilder::with_capacity(stored.len(), 0);
+    let (mut strings, mut room) = (StringBuilder::with_capacity(stored.len(), 0), Room::default());
     for value in stored {
         let text = value.map(String::from_utf8_lossy);
         losses.invalid_utf8 |= matches!(text, Some(std::borrow::Cow::Owned(_)));
+        // A replacement character takes three bytes.
+        room.take(text.as_deref().map_or(0, str::len))?;
         strings.append_option(text.as_deref().map(|text| if padded { text.trim_end_matches(' ') } else { text }));
     }
-    Arc::new(strings.finish())
+    Ok(Arc::new(strings.finish()))
 }

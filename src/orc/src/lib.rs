@@ -24,6 +24,7 @@ mod compression;
 mod decimal_text;
 mod error;
 mod form;
+mod limits;
 mod proto;
 mod read;
 mod statistics;

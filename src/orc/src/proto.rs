@@ -4,15 +4,37 @@
 //! UTF-8 there, and that must not make the whole footer unreadable.
 
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use crate::error::{Result, corrupt};
+use crate::error::{Error, Result, corrupt};
+use crate::limits::MAX_METADATA_ENTRIES;
 
 pub const MAGIC: &[u8] = b"ORC";
 /// How the footers of our own files name their writer.
 pub const SOFTWARE: &str = "hive-acid";
 
 pub fn decode<M: Message + Default>(bytes: &[u8], what: &str) -> Result<M> {
+    if bytes.len() > 2 * MAX_METADATA_ENTRIES
+        && entries(bytes).map(|entry| 1 + entries(entry).count()).sum::<usize>() > MAX_METADATA_ENTRIES
+    {
+        return Err(Error::Unsupported(format!("a {what} of more than {MAX_METADATA_ENTRIES} entries")));
+    }
     M::decode(bytes).map_err(|_| corrupt(format!("its {what} cannot be decoded")))
+}
+
+/// The fields of a message that are strings or messages. Ours repeat no deeper than in the second level.
+fn entries(mut message: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        loop {
+            match decode_key(&mut message).ok()? {
+                (_, WireType::LengthDelimited) => {
+                    let length = usize::try_from(decode_varint(&mut message).ok()?).ok()?;
+                    return message.split_off(..length);
+                }
+                (tag, kind) => skip_field(kind, tag, &mut message, DecodeContext::default()).ok()?,
+            }
+        }
+    })
 }
 
 pub mod type_kind {

@@ -139,7 +139,15 @@ fn readable_length(storage: &Storage, file: &Entry, siblings: &[Entry], director
         return Err(Error::unsupported(what).at(&file.location));
     }
     match storage.read_all(side) {
-        Ok(lengths) => Ok(lengths.as_chunks::<8>().0.last().map_or(0, |length| u64::from_be_bytes(*length))),
+        Ok(lengths) => {
+            let length = lengths.as_chunks::<8>().0.last().map_or(0, |length| u64::from_be_bytes(*length));
+            // A listing can lag behind an open file. But a false length must not be cut into splits.
+            if length > file.length {
+                let last = storage.open(&file.location).and_then(|file| file.read(length - 1..length));
+                last.map_err(|error| error.context(format_args!("by {side_name}")))?;
+            }
+            Ok(length)
+        }
         Err(error) if error.kind() == crate::ErrorKind::NotFound => {
             let closed = storage.list(&directory.entry.location)?.into_iter().find(|entry| entry.name == file.name);
             closed.map(|entry| entry.length).ok_or(error)

@@ -1,6 +1,5 @@
 //! From the bytes of a selection to batches.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,24 +12,38 @@ use super::column::{ColumnDecoder, Sources};
 use super::fetched::Fetched;
 use super::kept::Kept;
 use super::selection::Selection;
-use super::strings::Dictionary;
+use super::strings::Dictionaries;
 use crate::error::{Error, Result};
 use crate::form::Losses;
+use crate::limits::Room;
 use crate::types::Type;
 
 /// Batches shrink so that their strings take about this much.
 const BATCH_STRING_BYTES: u64 = 16 << 20;
+/// And so that they have no more values than this.
+const BATCH_VALUES: usize = 1 << 24;
 
 impl Selection {
     /// Decodes the selected rows, a batch at a time.
     pub fn decode(self, fetched: Fetched, options: &ReadOptions) -> StripeReader {
-        let tail = &self.stripe.tail;
-        let strings = self.projection.nodes().into_iter().filter(|node| node.ty.is_text() || node.ty == Type::Binary);
+        let (tail, info, nodes) = (&self.stripe.tail, &self.stripe.info, self.projection.nodes());
+        let strings = nodes.iter().filter(|node| node.ty.is_text() || node.ty == Type::Binary);
         let string_bytes = strings.map(|node| tail.string_bytes(node.id)).fold(0, u64::saturating_add);
-        let fitting = BATCH_STRING_BYTES / (string_bytes / tail.rows().max(1)).max(1);
-        let batch_rows = fitting.min(options.batch_rows as u64).max(1);
-        let options = options.clone();
-        StripeReader { selection: self, fetched, options, batch_rows, dictionaries: HashMap::new(), decoder: None }
+        // Where statistics say nothing, the length of the stripe does.
+        let row_bytes = match string_bytes {
+            0 => (info.range.end - info.range.start) / info.rows.max(1),
+            _ => string_bytes / tail.rows().max(1),
+        };
+        let most = options.batch_rows.min(BATCH_VALUES / nodes.len().max(1)) as u64;
+        let (batch_rows, options) = ((BATCH_STRING_BYTES / row_bytes.max(1)).min(most).max(1), options.clone());
+        StripeReader {
+            selection: self,
+            fetched,
+            options,
+            batch_rows,
+            dictionaries: Dictionaries::default(),
+            decoder: None,
+        }
     }
 }
 
@@ -53,7 +66,7 @@ pub struct StripeReader {
     fetched: Fetched,
     options: ReadOptions,
     batch_rows: u64,
-    dictionaries: HashMap<u32, Arc<Dictionary>>,
+    dictionaries: Dictionaries,
     /// Of the first run, once that is begun.
     decoder: Option<ColumnDecoder>,
 }
@@ -85,7 +98,8 @@ impl StripeReader {
         let mut decoder = self.decoder.take().map_or_else(|| ColumnDecoder::new(&projection.root, &mut sources), Ok)?;
 
         let (first_row, mut losses) = (stripe.info.first_row + run.rows.start, Losses::default());
-        let array = decoder.decode(keep.len(), None, Kept::unless_all(keep).as_ref(), &mut losses)?;
+        let array =
+            decoder.decode(keep.len(), None, Kept::unless_all(keep).as_ref(), &mut losses, &mut Room::default())?;
         run.rows.start += keep.len() as u64;
         match run.rows.is_empty() {
             true => drop(runs.pop_front()),

@@ -15,18 +15,16 @@ use super::numbers::NumberDecoder;
 use super::projection::Node;
 use super::selection::StreamPart;
 use super::stream::InStream;
-use super::strings::{Dictionary, StringDecoder};
+use super::strings::{Dictionaries, StringDecoder};
 use super::stripe::Stripe;
-use crate::error::{Error, Result, corrupt};
+use crate::error::{Result, corrupt};
 use crate::form::{Losses, span};
+use crate::limits::Room;
 use crate::proto::stream_kind::{DATA, LENGTH, PRESENT};
 use crate::types::Type;
 
 /// A position inside a run is never further than this, even where a writer held back several runs.
 const MAX_SKIPPED_VALUES: u64 = 1 << 16;
-/// The most elements that the arrays or maps of one batch may hold. A few bytes of run-length coding can claim
-/// billions.
-const MAX_ELEMENTS: usize = 1 << 27;
 
 /// Opens the streams of a run of rows, each at that run's first value.
 pub struct Sources<'a> {
@@ -34,7 +32,7 @@ pub struct Sources<'a> {
     pub streams: &'a HashMap<(u32, u32), StreamPart>,
     pub fetched: &'a Fetched,
     pub options: &'a ReadOptions,
-    pub dictionaries: &'a mut HashMap<u32, Arc<Dictionary>>,
+    pub dictionaries: &'a mut Dictionaries,
 }
 
 impl Sources<'_> {
@@ -113,7 +111,10 @@ impl ColumnDecoder {
         parent: Option<&NullBuffer>,
         kept: Option<&Kept>,
         losses: &mut Losses,
+        room: &mut Room,
     ) -> Result<ArrayRef> {
+        // A few bytes of run-length coding can claim billions of elements.
+        room.take(rows.saturating_mul(Room::VALUE))?;
         let nulls = match &mut self.present {
             None => parent.cloned(),
             Some(present) => {
@@ -124,8 +125,8 @@ impl ColumnDecoder {
         let can_pick =
             nulls.is_none() && matches!(self.values, Values::Numbers(_) | Values::Strings(_) | Values::Members);
         match kept {
-            Some(kept) if !can_pick => kept.filter(&self.decode_values(rows, nulls, None, losses)?),
-            _ => self.decode_values(rows, nulls, kept, losses),
+            Some(kept) if !can_pick => kept.filter(&self.decode_values(rows, nulls, None, losses, room)?),
+            _ => self.decode_values(rows, nulls, kept, losses, room),
         }
     }
 
@@ -135,6 +136,7 @@ impl ColumnDecoder {
         nulls: Option<NullBuffer>,
         kept: Option<&Kept>,
         losses: &mut Losses,
+        room: &mut Room,
     ) -> Result<ArrayRef> {
         let count = value_count(rows, nulls.as_ref());
         match &mut self.values {
@@ -142,19 +144,17 @@ impl ColumnDecoder {
                 Ok(Arc::new(BooleanArray::new(spread_bits(booleans.read(count)?, nulls.as_ref()), nulls)))
             }
             Values::Numbers(numbers) => numbers.decode(&self.ty, count, nulls, kept, losses),
-            Values::Strings(strings) => strings.decode(&self.ty, count, nulls, kept, losses),
+            Values::Strings(strings) => strings.decode(&self.ty, count, nulls, kept, losses, room),
             Values::Members => {
-                let members = self.children.iter_mut().map(|child| child.decode(rows, nulls.as_ref(), kept, losses));
+                let members =
+                    self.children.iter_mut().map(|child| child.decode(rows, nulls.as_ref(), kept, losses, room));
                 let members = members.collect::<Result<_>>()?;
                 self.ty.assemble(members, None, nulls, kept.map_or(rows, |kept| kept.rows.len()))
             }
             Values::Lengths(lengths) => {
                 let offsets = offsets(&spread(lengths.read(count)?, nulls.as_ref()))?;
                 let elements = span(&offsets).end;
-                if elements > MAX_ELEMENTS {
-                    return Err(Error::Unsupported(format!("a batch of more than {MAX_ELEMENTS} nested elements")));
-                }
-                let children = self.children.iter_mut().map(|child| child.decode(elements, None, None, losses));
+                let children = self.children.iter_mut().map(|child| child.decode(elements, None, None, losses, room));
                 self.ty.assemble(children.collect::<Result<_>>()?, Some(offsets), nulls, rows)
             }
             Values::Tags(tags) => {
@@ -167,7 +167,7 @@ impl ColumnDecoder {
                 for (variant, child) in self.children.iter_mut().enumerate() {
                     let chosen = BooleanBuffer::collect_bool(rows, |row| tags[row] as usize == variant);
                     let chosen = NullBuffer::union(Some(&NullBuffer::new(chosen)), nulls.as_ref());
-                    members.push(child.decode(rows, chosen.as_ref(), None, losses)?);
+                    members.push(child.decode(rows, chosen.as_ref(), None, losses, room)?);
                 }
                 members.insert(0, Arc::new(Int8Array::new(tags.into(), nulls.clone())));
                 self.ty.assemble(members, None, nulls, rows)
@@ -207,6 +207,6 @@ pub fn offsets(lengths: &[i64]) -> Result<OffsetBuffer<i32>> {
     }));
     match i32::try_from(all_bits) {
         Ok(0..) => Ok(OffsetBuffer::new(offsets.into())),
-        _ => Err(corrupt("the lengths in a batch add up to more than 2 GiB")),
+        _ => Err(corrupt("the lengths in a batch add up to more than 2 GiB, which is also the limit for a sound file")),
     }
 }

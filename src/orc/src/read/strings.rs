@@ -1,5 +1,6 @@
 //! Decoders of strings and binary values.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray};
@@ -11,6 +12,7 @@ use super::kept::{Kept, picked};
 use super::stream::InStream;
 use crate::error::{Result, corrupt};
 use crate::form::{Form, Losses, present_strings, span};
+use crate::limits::Room;
 use crate::proto::stream_kind::{DATA, DICTIONARY_DATA, LENGTH};
 use crate::types::Type;
 
@@ -24,12 +26,20 @@ pub struct Dictionary {
     bytes: Vec<u8>,
 }
 
+/// Those of one stripe, by column.
+#[derive(Default)]
+pub struct Dictionaries {
+    read: HashMap<u32, Arc<Dictionary>>,
+    room: Room,
+}
+
 impl Dictionary {
-    fn read(column: u32, size: usize, sources: &Sources) -> Result<Self> {
+    fn read(column: u32, size: usize, sources: &mut Sources) -> Result<Self> {
         let (mut lengths, mut data) = (sources.integers(column, LENGTH, false)?, sources.raw(column, DICTIONARY_DATA)?);
         let mut dictionary = Self { offsets: vec![0], bytes: Vec::new() };
         for first in (0..size).step_by(DICTIONARY_STEP) {
             let step = offsets(&lengths.read(DICTIONARY_STEP.min(size - first))?)?;
+            sources.dictionaries.room.take(span(&step).end + step.len() * size_of::<usize>())?;
             let start = dictionary.bytes.len();
             dictionary.offsets.extend(step[1..].iter().map(|&offset| start + offset as usize));
             data.read_items::<1>(span(&step).end, |piece| dictionary.bytes.extend_from_slice(piece.as_flattened()))?;
@@ -42,7 +52,12 @@ impl Dictionary {
         Ok(dictionary)
     }
 
-    fn look_up(&self, keys: &[i64], nulls: Option<&NullBuffer>) -> Result<(OffsetBuffer<i32>, Vec<u8>)> {
+    fn look_up(
+        &self,
+        keys: &[i64],
+        nulls: Option<&NullBuffer>,
+        room: &mut Room,
+    ) -> Result<(OffsetBuffer<i32>, Vec<u8>)> {
         let entries = self.offsets.len() as u64 - 1;
         if keys.iter().any(|&key| key as u64 >= entries) {
             return Err(corrupt("a string is not in its dictionary"));
@@ -50,6 +65,7 @@ impl Dictionary {
         let entry =
             |key: i64| (self.offsets[key as usize], self.offsets[key as usize + 1] - self.offsets[key as usize]);
         let offsets = offsets(&spread(keys.iter().map(|&key| entry(key).1 as i64).collect(), nulls))?;
+        room.take(span(&offsets).end)?;
 
         let mut bytes = vec![0; span(&offsets).end + SHORT_ENTRY];
         let mut end = 0;
@@ -84,11 +100,11 @@ impl StringDecoder {
         let (integers, contents) = match sources.stripe.encoding(column)?.dictionary_size {
             None => (sources.integers(column, LENGTH, false)?, Contents::Direct(sources.raw(column, DATA)?)),
             Some(size) => {
-                let dictionary = match sources.dictionaries.get(&column) {
+                let dictionary = match sources.dictionaries.read.get(&column) {
                     Some(dictionary) => Arc::clone(dictionary),
                     None => Arc::new(Dictionary::read(column, size, sources)?),
                 };
-                sources.dictionaries.insert(column, Arc::clone(&dictionary));
+                sources.dictionaries.read.insert(column, Arc::clone(&dictionary));
                 (sources.integers(column, DATA, false)?, Contents::Dictionary(dictionary))
             }
         };
@@ -103,13 +119,15 @@ impl StringDecoder {
         nulls: Option<NullBuffer>,
         kept: Option<&Kept>,
         losses: &mut Losses,
+        room: &mut Room,
     ) -> Result<ArrayRef> {
         let integers = self.integers.read(count)?;
         let (offsets, bytes) = match &mut self.contents {
-            Contents::Dictionary(dictionary) => dictionary.look_up(&picked(integers, kept), nulls.as_ref())?,
+            Contents::Dictionary(dictionary) => dictionary.look_up(&picked(integers, kept), nulls.as_ref(), room)?,
             Contents::Direct(data) => {
                 let lengths = spread(integers, nulls.as_ref());
                 let all = offsets(&lengths)?;
+                room.take(span(&all).end)?;
                 let mut bytes = data.read_bytes(span(&all).end)?;
                 let mut end = 0;
                 for run in kept.map_or(&[][..], Kept::runs) {
@@ -128,7 +146,7 @@ impl StringDecoder {
         };
         let stored = BinaryArray::try_new(offsets, bytes.into(), nulls)?;
         Ok(if ty.is_text() && self.form != Form::Stored {
-            present_strings(&stored, ty, losses)
+            present_strings(&stored, ty, losses)?
         } else {
             Arc::new(stored)
         })

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::fetched::Fetched;
-use super::tail::{FileTail, MAX_METADATA, StripeInfo};
+use super::tail::{FileTail, StripeInfo};
 use crate::error::{Error, Result, corrupt};
+use crate::limits::MAX_METADATA;
 use crate::proto::{self, encoding_kind};
 
 /// A stripe whose footer has been read.

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use crate::compression::{Codec, Compression, MAX_BLOCK_SIZE};
 use crate::error::{Error, Result, corrupt};
+use crate::limits::{MAX_METADATA, MAX_STRIPE_ROWS};
 use crate::proto::{self, MAGIC, calendar_kind};
 use crate::statistics::{Provenance, Statistics};
 use crate::time::Calendar;
@@ -13,8 +14,6 @@ use crate::types::{Type, unflatten};
 /// Holds the whole tail of most files.
 const FIRST_READ: u64 = 16 * 1024;
 const DEFAULT_BLOCK_SIZE: u64 = 256 * 1024;
-/// The most that a footer, a stripe footer or a row index may expand to.
-pub(super) const MAX_METADATA: usize = 256 << 20;
 
 /// Where a stripe is, and which rows it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -218,7 +217,7 @@ fn stripes(footer: &proto::Footer, tail_start: u64) -> Result<Vec<StripeInfo>> {
         let footer_start = raw.offset().saturating_add(raw.index_length()).saturating_add(raw.data_length());
         let end = footer_start.saturating_add(raw.footer_length());
         let next_row = first_row.saturating_add(raw.rows());
-        if raw.offset() < previous_end || end > tail_start || next_row > i64::MAX as u64 {
+        if raw.offset() < previous_end || end > tail_start || raw.rows() > MAX_STRIPE_ROWS {
             return Err(corrupt(format!("stripe {} does not fit in it", stripes.len())));
         }
         stripes.push(StripeInfo {

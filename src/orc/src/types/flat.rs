@@ -2,6 +2,7 @@
 
 use super::{Field, MAX_DEPTH, MAX_UNION_VARIANTS, Type};
 use crate::error::{Error, Result, corrupt};
+use crate::limits::MAX_COLUMNS;
 use crate::proto::{self, type_kind as kind};
 
 pub fn flatten(ty: &Type, flat: &mut Vec<proto::Type>) {
@@ -45,6 +46,9 @@ pub fn flatten(ty: &Type, flat: &mut Vec<proto::Type>) {
 }
 
 pub fn unflatten(flat: &[proto::Type]) -> Result<Type> {
+    if flat.len() > MAX_COLUMNS {
+        return Err(Error::Unsupported(format!("a file of more than {MAX_COLUMNS} columns")));
+    }
     subtree(flat, &mut 0, 0)
 }
 

@@ -8,9 +8,8 @@ use std::fmt;
 pub(crate) use flat::{flatten, unflatten};
 
 use crate::error::{Error, Result};
+use crate::limits::MAX_DEPTH;
 
-/// Hive's own limit on nesting in text tables is 24; no real schema comes near this.
-const MAX_DEPTH: usize = 64;
 const MAX_UNION_VARIANTS: usize = 127;
 
 /// A Hive type. It parses from, and prints as, Hive's own spelling, such as `map<string,decimal(9,2)>`.

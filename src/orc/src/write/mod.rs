@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::form::Form;
 use crate::proto::{self, MAGIC, SOFTWARE, calendar_kind, stream_kind, writer_id};
 use crate::time::Calendar;
-use crate::types::{Type, flatten};
+use crate::types::{Type, flatten, unflatten};
 
 /// Says that timestamp statistics are in UTC (ORC-135). Writers other than Java's start their count here.
 const WRITER_VERSION: u32 = 6;
@@ -116,6 +116,10 @@ impl Writer {
         if !(options.bloom_filter_error_rate > 0.0 && options.bloom_filter_error_rate < 1.0) {
             return Err(Error::Invalid("the error rate of a bloom filter must be between 0 and 1".into()));
         }
+        // It must be within the reader's limits.
+        let mut types = Vec::new();
+        flatten(&schema, &mut types);
+        unflatten(&types)?;
         let root = ColumnEncoder::new(&schema, &[], &options);
         let mut file_statistics = Vec::new();
         root.visit(&mut |column| file_statistics.push(statistics::empty(column.ty())));

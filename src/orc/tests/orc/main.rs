@@ -4,6 +4,7 @@
 mod copies;
 mod damage;
 mod examples;
+mod limits;
 mod random;
 mod round_trip;
 mod values;

@@ -3,6 +3,7 @@
 
 mod create;
 mod ddl;
+mod depth;
 mod dml;
 mod script;
 mod show;
@@ -253,7 +254,10 @@ impl<'a> Input<'a> {
             Statement::Ddl(ddl)
         } else if let Some(show) = self.show()? {
             Statement::Show(show)
-        } else if self.take("EXPLAIN") && !self.take("EXPLAIN") {
+        } else if self.take("EXPLAIN") {
+            if self.take("EXPLAIN") {
+                return Err(unsupported("explaining an EXPLAIN"));
+            }
             Statement::Explain(Box::new(self.statement()?))
         } else if self.take("USE") {
             Statement::Use(self.name()?)
@@ -279,7 +283,7 @@ impl<'a> Input<'a> {
 }
 
 pub fn parse(statement: &ScriptStatement, database: &str) -> Result<Statement> {
-    statement.check_depth()?;
+    depth::check_depth(&statement.tokens)?;
     let mut input = Input::new(statement, database);
     let parsed = input.statement()?;
     input.end(parsed)
@@ -288,7 +292,7 @@ pub fn parse(statement: &ScriptStatement, database: &str) -> Result<Statement> {
 fn parse_part<T>(text: &str, part: impl FnOnce(&mut Input) -> Result<T>) -> Result<T> {
     let [statement] =
         split_script(text, &[])?.try_into().map_err(|_| invalid(format_args!("'{text}' is not one expression")))?;
-    statement.check_depth()?;
+    depth::check_depth(&statement.tokens)?;
     let mut input = Input::new(&statement, "");
     let parsed = part(&mut input)?;
     input.end(parsed)

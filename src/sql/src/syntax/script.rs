@@ -9,8 +9,6 @@ use hive_acid::Result;
 use super::HiveQl;
 use crate::error::{from_parser, invalid};
 
-/// Counted in ANDs and ORs. Other operators take more stack each.
-const DEEPEST: usize = 500;
 const SUFFIXES: [(&str, &str); 4] = [("Y", "TINYINT"), ("S", "SMALLINT"), ("D", "DOUBLE"), ("F", "FLOAT")];
 
 /// One statement of a script. It prints as its number, its line and its first words.
@@ -21,37 +19,10 @@ pub struct ScriptStatement {
 }
 
 impl ScriptStatement {
-    /// Each operator of a chain makes the tree one deeper, and trees are walked by recursion.
-    pub(super) fn check_depth(&self) -> Result<()> {
-        // For each open parenthesis: the operators since the last comma, and those that join queries.
-        let mut chains = vec![(0, 0)];
-        for TokenWithSpan { token, span } in &self.tokens {
-            match (token, chains.last_mut()) {
-                (Token::LParen, _) => chains.push((0, 0)),
-                (Token::RParen, _) => drop(chains.pop()),
-                (Token::Comma, Some((operators, _))) => *operators = 0,
-                (Token::Word(word), Some((operators, queries))) => match word.keyword {
-                    Keyword::AND | Keyword::OR | Keyword::DIV => *operators += 1,
-                    Keyword::WHEN => *operators = 0,
-                    Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN => {
-                        (*operators, *queries) = (0, *queries + 1)
-                    }
-                    _ => {}
-                },
-                (
-                    Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod | Token::StringConcat,
-                    Some((operators, _)),
-                ) => *operators += 4,
-                _ => {}
-            }
-            if chains.iter().map(|(operators, queries)| operators + 4 * queries).sum::<usize>() > DEEPEST {
-                return Err(invalid(format_args!(
-                    "line {}: too many operators in a row; a long list of values fits in IN (…)",
-                    span.start.line
-                )));
-            }
-        }
-        Ok(())
+    /// Parses it, and no more.
+    #[doc(hidden)]
+    pub fn check_syntax(&self) -> Result<()> {
+        super::parse(self, "default").map(drop)
     }
 }
 

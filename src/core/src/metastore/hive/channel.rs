@@ -3,11 +3,13 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::sasl::Mechanism;
 use super::tls::Tls;
 use crate::error::{Error, Result};
+
+pub const LONGEST_REPLY: u32 = 512 << 20;
 
 pub trait Duplex: Read + Write + Send {}
 
@@ -44,9 +46,10 @@ impl Channel {
         socket.set_write_timeout(Some(self.connect_timeout))?;
 
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let metered = Metered { socket: socket.try_clone()?, received: 0, deadline: None };
         let mut stream: Box<dyn Duplex> = match &self.tls {
-            Some(tls) => Box::new(tls.connect(host, socket.try_clone()?)?),
-            None => Box::new(socket.try_clone()?),
+            Some(tls) => Box::new(tls.connect(host, metered)?),
+            None => Box::new(metered),
         };
         let mut user = None;
         if let Some(mechanism) = &self.sasl {
@@ -56,6 +59,38 @@ impl Channel {
         let stream = Arc::new(Mutex::new(stream));
         let input = Box::new(BufReader::new(Shared(Arc::clone(&stream))));
         Ok(Connection { input, output: Box::new(BufWriter::new(Shared(stream))), user, socket })
+    }
+}
+
+/// Ends a reply that goes on for too long, in bytes or in time. The socket's own timeout is only for silence.
+pub struct Metered {
+    socket: TcpStream,
+    received: usize,
+    deadline: Option<Instant>,
+}
+
+impl Read for Metered {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.received > LONGEST_REPLY as usize {
+            return Err(io::Error::other(format!("its answer is longer than {} MiB", LONGEST_REPLY >> 20)));
+        }
+        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            return Err(rustix::io::Errno::AGAIN.into());
+        }
+        self.socket.read(buffer).inspect(|length| self.received += length)
+    }
+}
+
+impl Write for Metered {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.socket.write(bytes)?;
+        self.received = 0;
+        self.deadline = self.socket.read_timeout()?.and_then(|timeout| Instant::now().checked_add(timeout));
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.socket.flush()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read, Write};
 
-use super::channel::Duplex;
+use super::channel::{Duplex, LONGEST_REPLY};
 use crate::auth::{Keytab, SecurityContext};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -34,7 +34,7 @@ impl std::fmt::Debug for Mechanism {
 }
 
 impl Mechanism {
-    pub(super) fn negotiate(&self, host: &str, mut socket: Socket) -> Result<SaslStream> {
+    pub fn negotiate(&self, host: &str, mut socket: Socket) -> Result<SaslStream> {
         match self {
             Self::Kerberos(kerberos) => kerberos.negotiate(host, socket),
             Self::Plain { user, password } => {
@@ -173,7 +173,7 @@ impl SaslStream {
 impl Read for SaslStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.incoming.position() == self.incoming.get_ref().len() as u64 {
-            let frame = read_frame(&mut self.socket, i32::MAX as u32)?;
+            let frame = read_frame(&mut self.socket, LONGEST_REPLY)?;
             let message = self.context.as_mut().map(|context| context.unwrap(&frame, self.encrypts)).transpose();
             self.incoming = Cursor::new(message.map_err(io::Error::other)?.unwrap_or(frame));
         }

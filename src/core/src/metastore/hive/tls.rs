@@ -1,7 +1,6 @@
 //! TLS, with the trust stores that Java's clients are given.
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
@@ -9,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{CertificateError, ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+use super::channel::Metered;
 use crate::config::Site;
 use crate::error::{At, Error, Result};
 
@@ -49,11 +49,7 @@ impl Tls {
         Ok(Self { config: Arc::new(config.with_root_certificates(roots).with_no_client_auth()), origin })
     }
 
-    pub(super) fn connect(
-        &self,
-        host: &str,
-        mut socket: TcpStream,
-    ) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+    pub(super) fn connect(&self, host: &str, mut socket: Metered) -> Result<StreamOwned<ClientConnection, Metered>> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(Error::invalid)?;
         let mut connection = ClientConnection::new(Arc::clone(&self.config), name).map_err(Error::failed)?;
         while connection.is_handshaking() {

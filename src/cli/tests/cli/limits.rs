@@ -1,0 +1,92 @@
+//! What is past a limit is refused by a process that has little memory.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::sandbox::Sandbox;
+
+#[track_caller]
+fn refusal(sandbox: &Sandbox, arguments: &[&str]) -> String {
+    let mut command = Command::new("prlimit");
+    command.args(["--data=2000000000", env!("CARGO_BIN_EXE_hive-acid")]).args(arguments);
+    let output = command.current_dir(sandbox.path("")).env("HIVE_ACID_WAREHOUSE", "w").output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(1), "{:.300}", error);
+    error
+}
+
+#[test]
+fn no_statement_is_deep_enough_to_overflow_the_stack() {
+    let sandbox = Sandbox::new();
+    let nested = |depth: usize, open: &str, close: &str| format!("{}1{}", open.repeat(depth), close.repeat(depth));
+    let chains = [" = 1", " & 1", " < 1", " LIKE 1", " IS NULL", "::int", "[1]", " OR CASE WHEN true THEN true END"];
+    let brackets = [("(", ")"), ("INTERVAL ", ""), ("- ", ""), ("CASE WHEN true THEN ", " END")];
+    let others = [
+        format!("1{}", " MINUS SELECT 1".repeat(20_000)),
+        format!("cast(1 AS {})", nested(20_000, "STRUCT<a INT, b ", ">")),
+        nested(40, "(", &format!("){}", " + 1".repeat(100))),
+    ];
+    let all = chains.map(|link| nested(20_000, "", link)).into_iter();
+    for expression in all.chain(brackets.map(|(open, close)| nested(20_000, open, close))).chain(others) {
+        sandbox.write("deep.sql", format!("SELECT {expression}"));
+        let error = refusal(&sandbox, &["sql", "-f", "deep.sql"]);
+        assert!(error.contains("too many operators") || error.contains("brackets are open"), "{error:.300}");
+    }
+    assert_eq!(sandbox.sql(&format!("SELECT 1{}", " + 1".repeat(120))), "121");
+    assert_eq!(sandbox.sql(&format!("SELECT {}true", "1 = 2 OR ".repeat(500))), "true");
+    assert!(sandbox.error(&["sql", "BEGIN; EXPLAIN EXPLAIN COMMIT"]).contains("explaining an EXPLAIN"));
+}
+
+#[test]
+fn a_table_has_types_only_as_deep_as_its_files_can() {
+    let (sandbox, ty) = (Sandbox::new(), |depth: usize| format!("{}int{}", "array<".repeat(depth), ">".repeat(depth)));
+    sandbox.sql(&format!("CREATE TABLE t (id int, a {}); INSERT INTO t (id) VALUES (1)", ty(60)));
+    assert_eq!(sandbox.scan(&["t"]).len(), 1);
+    let too_deep = format!("CREATE TABLE u (id int, a {}); INSERT INTO u (id) VALUES (1)", ty(64));
+    assert!(refusal(&sandbox, &["sql", &too_deep]).contains("nested more than 64 deep"));
+}
+
+#[test]
+fn a_false_length_of_a_streams_file_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
+    sandbox.write("w/t/delta_0000001_0000001_0000/bucket_00000_flush_length", (1_u64 << 62).to_be_bytes());
+    for command in [&["scan", "t"][..], &["compact", "t", "--major"]] {
+        assert!(refusal(&sandbox, command).contains("bucket_00000: by bucket_00000_flush_length: it is cut short"));
+    }
+}
+
+/// It answers the first call, `set_ugi`, with `start` and then with `more` for ever.
+fn endless_metastore(start: Vec<u8>, more: Vec<u8>, pause: Duration) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let uri = format!("thrift://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || -> std::io::Result<()> {
+        let mut client = listener.accept()?.0;
+        client.read_exact(&mut [0; 4])?;
+        client.write_all(&[b"\x80\x01\0\x02\0\0\0\x07set_ugi\0\0\0\x01", &start[..]].concat())?;
+        loop {
+            client.write_all(&more)?;
+            std::thread::sleep(pause);
+        }
+    });
+    uri
+}
+
+#[test]
+fn a_metastores_answer_has_an_end() {
+    // By Thrift's binary protocol: a string in field 9, of which there is none, and a list of strings as the result.
+    let string = |length: u32| [&[11, 0, 9][..], &length.to_be_bytes()].concat();
+    let (list, block) = ([&[15, 0, 0, 11][..], &i32::MAX.to_be_bytes()].concat(), vec![b'a'; 8 << 20]);
+    for (start, more, pause, words) in [
+        (Vec::new(), [string(8 << 20), block.clone()].concat(), 0, "longer than 512 MiB"),
+        (string(1 << 30), block.clone(), 0, "is not Thrift"),
+        (list, block, 0, "is not Thrift"),
+        (string(1 << 20), vec![b'a'], 100, "did not answer in time"),
+    ] {
+        let uri = endless_metastore(start, more, Duration::from_millis(pause));
+        let error = refusal(&Sandbox::new(), &["--metastore", &uri, "scan", "t"]);
+        assert!(error.contains(words), "{error}");
+    }
+}

@@ -1,0 +1,91 @@
+//! Small files that claim a great deal. They are put together here, by ORC's specification.
+
+use hive_acid_orc::{FileTail, ReadOptions, Type, WriteOptions, Writer, read_bytes};
+use prost::encoding::encode_varint;
+
+const STRUCT: u64 = 12;
+
+fn number(field: u8, value: u64) -> Vec<u8> {
+    let mut bytes = vec![field << 3];
+    encode_varint(value, &mut bytes);
+    bytes
+}
+
+fn nested(field: u8, parts: &[Vec<u8>]) -> Vec<u8> {
+    let mut bytes = number(field, parts.concat().len() as u64);
+    bytes[0] |= 2;
+    [bytes, parts.concat()].concat()
+}
+
+/// With `footer_length`, in place of the true one.
+fn file(stripes: &[u8], footer: &[u8], footer_length: Option<u64>) -> Vec<u8> {
+    let postscript = [number(1, footer_length.unwrap_or(footer.len() as u64)), number(2, 0)].concat();
+    [b"ORC", stripes, footer, &postscript, &[postscript.len() as u8]].concat()
+}
+
+/// The types of a struct with one member of each kind, as a footer lists them. A list's elements are the next one.
+fn types(kinds: &[u64]) -> Vec<u8> {
+    let member = |(id, &kind): (u64, &u64)| match kind {
+        10 => nested(4, &[number(1, kind), number(2, id + 1)]),
+        _ => nested(4, &[number(1, kind)]),
+    };
+    let root = nested(4, &[number(1, STRUCT), number(2, 1), nested(3, &[b"a".to_vec()])]);
+    [root, (1..).zip(kinds).flat_map(member).collect()].concat()
+}
+
+/// One stripe, in which column 1 has only a stream of lengths: three times `length`.
+fn with_lengths(kinds: &[u64], rows: u64, length: u64, dictionary: Option<u64>) -> Vec<u8> {
+    let lengths = [vec![0, 0], number(0, length)[1..].to_vec()].concat();
+    let stream = nested(1, &[number(1, 2), number(2, 1), number(3, lengths.len() as u64)]);
+    let (direct, own) = (nested(2, &[]), dictionary.map(|size| nested(2, &[number(1, 1), number(2, size)])));
+    let stripe_footer = [stream, direct.clone(), own.unwrap_or(direct.clone()), direct].concat();
+    let sizes = [number(1, 3), number(3, lengths.len() as u64), number(4, stripe_footer.len() as u64), number(5, rows)];
+    file(&[lengths, stripe_footer].concat(), &[nested(3, &sizes), types(kinds)].concat(), None)
+}
+
+#[track_caller]
+fn assert_refused(file: Vec<u8>, words: &str) {
+    let error = read_bytes(file.into(), &[&[]], &ReadOptions::default()).unwrap_err().to_string();
+    assert!(error.contains(words), "{error}");
+}
+
+#[test]
+fn footers() {
+    let claim = file(&[], &[], Some(65 << 20));
+    assert!(FileTail::parse(1 << 40, &claim).unwrap_err().to_string().contains("a footer of more than 64 MiB"));
+    assert_refused(file(&[], &nested(4, &[]).repeat(3 << 20), None), "a footer of more than 2097152 entries");
+    assert_refused(file(&[], &nested(4, &[nested(3, &[]).repeat(3 << 20)]), None), "entries");
+    assert_refused(file(&[], &types(&[3; 50_000]), None), "more than 50000 columns");
+    assert_refused(file(&[], &types(&[10; 20_000]), None), "nested more than 64 deep");
+}
+
+#[test]
+fn rows_and_values() {
+    let (string, list, long) = (7, 10, 4);
+    assert_refused(with_lengths(&[string], 3, 1, None), "a stream ends before its last value");
+    assert_refused(with_lengths(&[string], 1 << 33, 1, None), "stripe 0 does not fit");
+    assert_refused(with_lengths(&[string], 3, 1 << 30, None), "more than 2 GiB");
+    assert_refused(with_lengths(&[string], 1, i32::MAX as u64, None), "of 2 GiB or more");
+    assert_refused(with_lengths(&[string], 1, i32::MAX as u64, Some(1)), "of 2 GiB or more");
+    assert_refused(with_lengths(&[list, long], 3, 1 << 26, None), "of 2 GiB or more");
+}
+
+#[test]
+fn a_decimal_of_a_million_digits_is_no_bound() {
+    let bounds = |text: String| {
+        let decimals = nested(6, &[nested(1, &[text.clone().into()]), nested(2, &[text.into()])]);
+        let statistics = [nested(7, &[number(1, 0)]), nested(7, &[number(1, 1), decimals])].concat();
+        let postscript = |footer: &[u8]| [number(1, footer.len() as u64), number(2, 0), number(6, 9)].concat();
+        let footer = [types(&[14]), statistics].concat();
+        let bytes = [&footer[..], &postscript(&footer), &[postscript(&footer).len() as u8]].concat();
+        let Ok(hive_acid_orc::TailStep::Done(tail)) = FileTail::parse(bytes.len() as u64, &bytes) else { panic!() };
+        tail.statistics(&[0]).unwrap().bounds
+    };
+    assert!(bounds("1".into()).is_some() && bounds("1".repeat(5_000_000)).is_none());
+}
+
+#[test]
+fn no_file_is_written_that_could_not_be_read() {
+    let columns = (0..50_000).map(|number| hive_acid_orc::Field::new(format!("c{number}"), Type::Int));
+    assert!(Writer::new(Type::Struct(columns.collect()), WriteOptions::default()).is_err());
+}
