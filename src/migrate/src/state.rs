@@ -262,12 +262,25 @@ impl State {
         off_thread(move || work(&state)).await
     }
 
+    fn misnames(&self, path: &str) -> Error {
+        Error::new(ErrorKind::Damaged, format_args!("it names the path {path}")).at(self.directory())
+    }
+
+    /// Where a path of a step or a receipt leads, provided that this is inside the destination.
+    pub fn inside(&self, path: &str) -> Result<Location> {
+        if path.split('/').any(|part| ["", ".", ".."].contains(&part)) {
+            return Err(self.misnames(path));
+        }
+        let location = self.root.join(path);
+        location.check_unlinked_below(&self.root).map(|()| location)
+    }
+
     /// Moves a staged file to its path.
     pub fn place(&self, file: &DataFile) -> Result<()> {
+        let (staged, target) = (self.staged(file.name()), self.inside(&file.path)?);
         if let Some((directory, _)) = file.path.rsplit_once('/') {
             self.storage.create_directory(&self.root.join(directory))?;
         }
-        let (staged, target) = (self.staged(file.name()), self.root.join(&file.path));
         match self.storage.rename(&staged, &target) {
             // On S3 a rename is a copy, and can be cut off before its second half.
             Err(error) if error.kind() == ErrorKind::AlreadyExists => self.storage.remove(&staged),
@@ -277,12 +290,9 @@ impl State {
 
     /// Removes a file that a step or a receipt names, provided that it is one of ours.
     pub fn remove(&self, file: &DataFile) -> Result<()> {
-        match file.name().starts_with("part-") && file.path.split('/').all(|part| !["", ".."].contains(&part)) {
-            true => self.storage.remove(&self.root.join(&file.path)),
-            false => {
-                Err(Error::new(ErrorKind::Damaged, format_args!("it names the file {}", file.path))
-                    .at(self.directory()))
-            }
+        match file.name().starts_with("part-") {
+            true => self.storage.remove(&self.inside(&file.path)?),
+            false => Err(self.misnames(&file.path)),
         }
     }
 }

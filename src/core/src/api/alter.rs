@@ -89,6 +89,9 @@ impl Table {
         let (transaction, definition) = self.lock_exclusively().await?;
         let names: Vec<String> = self.partitions().await?.into_iter().filter(|name| wanted(name)).collect();
         let drop_all = move |metastore: &mut dyn Metastore| {
+            for partition in metastore.partitions(&definition, &names)? {
+                partition.location.check_unlinked_below(definition.directory()?)?;
+            }
             names.iter().try_for_each(|name| metastore.drop_partition(&definition, name)).map(|()| names)
         };
         let names = self.warehouse.client.call(drop_all).await?;

@@ -100,14 +100,24 @@ impl Warehouse {
         self.client.call(move |metastore| metastore.create_database(&database)).await
     }
 
-    /// Drops a database that has no tables. Hive's Metastore removes its directory.
+    /// Drops a database that has no tables. Its directory goes too, if that is empty.
     pub async fn drop_database(&self, name: &str) -> Result<()> {
-        let name = self.database(name).await?.name;
+        let DatabaseDefinition { name, location, .. } = self.database(name).await?;
         self.check_not_read_only(&name)?;
         if name == "default" {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
-        self.client.call(move |metastore| metastore.drop_database(&name)).await
+        // It may be where other databases have their tables.
+        let is_empty = match location {
+            Some(location) => self.is_empty(location).await.unwrap_or(false),
+            None => false,
+        };
+        self.client.call(move |metastore| metastore.drop_database(&name, is_empty)).await
+    }
+
+    async fn is_empty(&self, directory: Location) -> Result<bool> {
+        let storage = self.storage.clone();
+        blocking::run(move || Ok(storage.list_if_there(&directory)?.unwrap_or_default().is_empty())).await
     }
 
     /// The names of a database's tables, sorted.
@@ -138,28 +148,37 @@ impl Warehouse {
         let name = definition.name.clone();
         self.check_not_read_only(&name)?;
         let definition = check_new_table(definition, &constraints, self.client.capabilities())?;
-        self.check_directory_is_free(&definition).await?;
+        // Files that are there would pass for writes of the new table, and be deleted with it.
+        let taken = |location: &Location| Error::invalid("a new table needs an empty directory").at(location);
+        let foreseen = self.directory_for(&definition).await?;
+        if let Some(location) = &foreseen
+            && !self.is_empty(location.clone()).await?
+        {
+            // A name that is taken gets the Metastore's own error.
+            let name = name.clone();
+            self.client.call(move |metastore| metastore.table(&name)).await.map_err(|_| taken(location))?;
+        }
         self.client.call(move |metastore| metastore.create_table(&definition, &constraints)).await?;
-        self.table(&name).await
+        let table = self.table(&name).await?;
+        let location = table.definition.directory()?;
+        if foreseen.is_none() && !self.is_empty(location.clone()).await? {
+            self.client.call(move |metastore| metastore.drop_table(&name, false)).await?;
+            return Err(taken(location));
+        }
+        Ok(table)
     }
 
-    /// Files that are there would pass for writes of the new table, and be deleted with it.
-    async fn check_directory_is_free(&self, table: &TableDefinition) -> Result<()> {
-        let name = table.name.clone();
-        let location = match &table.location {
-            Some(location) => Some(location.clone()),
+    /// Where a new table would be, if that can be told.
+    async fn directory_for(
+        &self,
+        TableDefinition { name, location, .. }: &TableDefinition,
+    ) -> Result<Option<Location>> {
+        match location {
+            Some(location) => Ok(Some(location.clone())),
             // Hive 4 has a managed directory of its own for them.
-            None if self.client.capabilities().compaction_txns => None,
-            None => self.database(name.database()).await?.location.map(|own| own.join(name.table())),
-        };
-        let (Some(location), storage) = (location, self.storage.clone()) else { return Ok(()) };
-        let taken = Error::invalid("a new table needs an empty directory").at(&location);
-        let entries = blocking::run(move || storage.list_if_there(&location)).await?.unwrap_or_default();
-        // A name that is taken gets the Metastore's own error.
-        if entries.is_empty() || self.client.call(move |metastore| metastore.table(&name)).await.is_ok() {
-            return Ok(());
+            None if self.client.capabilities().compaction_txns => Ok(None),
+            None => Ok(self.database(name.database()).await?.location.map(|own| own.join(name.table()))),
         }
-        Err(taken)
     }
 
     /// Drops a transactional table and its files, once no one uses it. A registered table's files stay.
@@ -171,7 +190,7 @@ impl Warehouse {
         let lock =
             Lease::lock_alone(&self.client, vec![LockComponent::exclusive(name)], self.settings.lock_timeout).await?;
         let name = name.clone();
-        self.client.call(move |metastore| metastore.drop_table(&name)).await?;
+        self.client.call(move |metastore| metastore.drop_table(&name, true)).await?;
         lock.release().await
     }
 

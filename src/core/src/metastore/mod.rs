@@ -99,8 +99,8 @@ pub trait Metastore: Send {
     /// The definition has a location, unless that names no file system.
     fn database(&mut self, name: &str) -> Result<DatabaseDefinition>;
     fn create_database(&mut self, database: &DatabaseDefinition) -> Result<()>;
-    /// Fails if it has tables.
-    fn drop_database(&mut self, name: &str) -> Result<()>;
+    /// Fails if it has tables. Hive removes a directory with all that is in it.
+    fn drop_database(&mut self, name: &str, removes_directory: bool) -> Result<()>;
     fn databases(&mut self) -> Result<Vec<String>>;
     fn tables(&mut self, database: &str) -> Result<Vec<String>>;
     /// The tables of a database that have a property. It takes few calls, however many there are.
@@ -113,8 +113,8 @@ pub trait Metastore: Send {
     /// The definition always has a location.
     fn table(&mut self, name: &TableName) -> Result<TableDefinition>;
     fn constraints(&mut self, name: &TableName) -> Result<Constraints>;
-    /// Removes the files too, unless they were adopted.
-    fn drop_table(&mut self, name: &TableName) -> Result<()>;
+    /// Files that were adopted always stay.
+    fn drop_table(&mut self, name: &TableName, removes_files: bool) -> Result<()>;
 
     /// Sorted.
     fn partition_names(&mut self, table: &TableName) -> Result<Vec<String>>;

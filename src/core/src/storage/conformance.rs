@@ -17,6 +17,9 @@ pub fn check_file_system(storage: &Storage, root: &Location) {
 
     // A rename never replaces or nests.
     assert_eq!(storage.rename(&from, &to).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert_eq!(storage.rename(&from.join("empty"), &from.join("file")).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    // A removal spares a name that only starts with its own.
+    storage.remove(&root.join("a b/p")).and_then(|()| storage.remove(&from.join("fil"))).unwrap();
     storage.remove(&to).and_then(|()| storage.remove(&to)).unwrap();
     storage.rename(&from, &to).unwrap();
     assert_eq!(storage.rename(&from, &root.join("again")).unwrap_err().kind(), ErrorKind::NotFound);

@@ -15,6 +15,11 @@ impl Location {
     /// The location of a local path, made absolute.
     pub fn local(path: impl AsRef<Path>) -> Result<Self> {
         let path = std::path::absolute(path.as_ref()).at(path.as_ref().display())?;
+        // Past a directory that is yet to be made, `..` would lead to a place that no check has looked at.
+        let path = match path.ancestors().find(|above| above.ends_with("..")) {
+            Some(above) => above.canonicalize().at(path.display())?.join(path.strip_prefix(above).unwrap_or(&path)),
+            None => path,
+        };
         let text = path.to_str().ok_or_else(|| Error::unsupported("a path that is not UTF-8").at(path.display()))?;
         Ok(Self(format!("file:{}", without_last_slash(text))))
     }
@@ -55,6 +60,17 @@ impl Location {
         own.starts_with(&other) || other.starts_with(&own)
     }
 
+    /// Fails if the way from `root` to here has a symbolic link, behind which nothing is known to be `root`'s.
+    #[doc(hidden)]
+    pub fn check_unlinked_below(&self, root: &Self) -> Result<()> {
+        let Some((path, root)) = self.local_path().zip(root.local_path()) else { return Ok(()) };
+        let mut way = path.ancestors().take_while(|above| above.starts_with(root) && *above != root);
+        match way.find(|above| above.is_symlink()) {
+            Some(link) => Err(Error::unsupported("removing files behind a symbolic link").at(link.display())),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn sibling(&self, name: impl fmt::Display) -> Self {
         Self(format!("{}/{name}", self.0.rsplit_once('/').map_or("", |(parent, _)| parent)))
     }
@@ -84,6 +100,9 @@ impl FromStr for Location {
                     Some(_) => Err(Error::invalid(format_args!("{text} names a host, which a local path cannot"))),
                 }
             }
+            Some((_, path)) if path.split('/').any(|name| name == "..") => {
+                Err(Error::invalid(format_args!("{text} has .. in it: give the path that it stands for")))
+            }
             Some(_) => Ok(Self(without_last_slash(text).to_owned())),
         }
     }
@@ -106,5 +125,6 @@ mod tests {
         }
         assert_eq!("hdfs://nn:8020/t/".parse::<Location>().unwrap().join("p=1").as_str(), "hdfs://nn:8020/t/p=1");
         assert!("file://elsewhere/t".parse::<Location>().is_err());
+        assert!("hdfs://nn:8020/t/../u".parse::<Location>().is_err());
     }
 }

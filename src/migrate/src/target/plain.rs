@@ -103,7 +103,8 @@ async fn register(state: &State, entry: &CatalogEntry, run: &Run<'_>, step: &Ste
 /// Its directory, and those above it that have no other partition.
 fn remove_if_empty(state: &State, partition: &str) -> Result<()> {
     let directories = std::iter::successors(Some(partition), |path| Some(path.rsplit_once('/')?.0));
-    for directory in directories.filter(|path| !path.is_empty()).map(|path| state.root.join(path)) {
+    for directory in directories.filter(|path| !path.is_empty()) {
+        let directory = state.inside(directory)?;
         if state.storage.list_if_there(&directory)?.is_some_and(|entries| entries.is_empty()) {
             state.storage.remove(&directory)?;
         }

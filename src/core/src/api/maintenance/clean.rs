@@ -58,7 +58,7 @@ pub(super) struct Sweep {
     rules: Rules,
     found: Vec<Found>,
     readers: Option<Readers>,
-    /// Of a partition that cannot be listed. The others are cleaned before it is reported.
+    /// Of a partition that cannot be listed, or is behind a link. The others are cleaned before it is reported.
     damage: Option<Error>,
     /// When more will have passed its retention.
     pub more_at: Option<SystemTime>,
@@ -169,6 +169,10 @@ impl Table {
         add(abandoned(&above, &txn.txns, now).collect());
         let mut replaced_at = Vec::new();
         for (partition, listing) in listings {
+            if let Err(error) = partition.location.check_unlinked_below(definition.directory()?) {
+                sweep.damage.get_or_insert(error);
+                continue;
+            }
             let listing = match listing {
                 Err(error) if is_partitioned && error.kind() == ErrorKind::Damaged => {
                     sweep.damage.get_or_insert(error);

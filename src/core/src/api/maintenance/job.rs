@@ -98,6 +98,7 @@ impl Job {
         let snapshot = table.snapshot_of(Some(vec![partition.to_owned()]), purpose).await?;
         let missing = || Error::new(ErrorKind::NotFound, format_args!("{} has no partition {partition}", table.name()));
         let survey = snapshot.surveys().await?.pop().ok_or_else(missing)?.1?;
+        survey.partition.location.check_unlinked_below(table.definition.directory()?)?;
         let (mut output, txn) = (survey.output(kind, protocol), snapshot.txn_id()?);
         let names = output.iter_mut().flat_map(|output| &mut output.directories);
         names.for_each(|name| name.visibility = (protocol == Protocol::Queue).then_some(txn));

@@ -108,14 +108,26 @@ impl EmbeddedMetastore {
     }
 
     fn read<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        work(&*self.connection()?.transaction()?)
+        self.transact(TransactionBehavior::Deferred, work)
     }
 
     fn write<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let change = self.connection()?.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let result = work(&change)?;
-        change.commit()?;
-        Ok(result)
+        self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    fn transact<T>(&mut self, how: TransactionBehavior, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let run = || -> Result<T> {
+            let change = self.connection()?.transaction_with_behavior(how)?;
+            let result = work(&change)?;
+            change.commit()?;
+            Ok(result)
+        };
+        run().map_err(|error| match error.kind() {
+            ErrorKind::Failed | ErrorKind::Damaged | ErrorKind::Unavailable => {
+                error.at(self.warehouse.file().display())
+            }
+            _ => error,
+        })
     }
 
     /// As [`Self::write`], after ending the transactions of processes that are gone.
@@ -155,6 +167,10 @@ impl EmbeddedMetastore {
         let in_database = self.stored_database(table.name.database())?.location.map(|own| own.join(table.name.table()));
         let (location, created) = (table.location.clone().or(in_database), Some(std::time::SystemTime::now()));
         let table = &TableDefinition { location, created, ..table.clone() };
+        let catalog = Location::local(&self.warehouse.state_directory)?;
+        if let Some(location) = table.location.as_ref().filter(|location| location.overlaps(&catalog)) {
+            return Err(Error::invalid("the warehouse has its own catalog here").at(location));
+        }
         self.create()?;
         let warehouse = self.warehouse.clone();
         let location =
@@ -220,7 +236,7 @@ impl Metastore for EmbeddedMetastore {
         })
     }
 
-    fn drop_database(&mut self, name: &str) -> Result<()> {
+    fn drop_database(&mut self, name: &str, _: bool) -> Result<()> {
         let sql = "DELETE FROM databases WHERE name = ?1 AND name NOT IN (SELECT database FROM tables)";
         if self.write(|db| Ok(db.execute(sql, [name])?))? == 0 {
             return Err(Error::invalid(format_args!("database {name} is not empty")));
@@ -285,10 +301,10 @@ impl Metastore for EmbeddedMetastore {
         self.stored("constraints", name)
     }
 
-    fn drop_table(&mut self, name: &TableName) -> Result<()> {
+    fn drop_table(&mut self, name: &TableName, removes_files: bool) -> Result<()> {
         let table = self.table(name)?;
         self.write(|db| Ok(db.execute("DELETE FROM tables WHERE name = ?1", [name.to_string()])?))?;
-        if table.property(REGISTERED_PROPERTY).is_some() {
+        if !removes_files || table.property(REGISTERED_PROPERTY).is_some() {
             Ok(())
         } else {
             Storage::default().remove(table.directory()?)

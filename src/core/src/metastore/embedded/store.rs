@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior, ffi};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -15,10 +15,13 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         let kind = match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => ErrorKind::Damaged,
-            Some(ErrorCode::DatabaseBusy) => ErrorKind::Unavailable,
+            // In both cases nothing was changed.
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull) => ErrorKind::Unavailable,
             _ => ErrorKind::Failed,
         };
-        Self::new(kind, format_args!("the embedded metastore failed: {error}"))
+        let cannot_grow = error.sqlite_error().is_some_and(|own| own.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE);
+        let hint = if cannot_grow { "; perhaps the disk is full" } else { "" };
+        Self::new(kind, format_args!("the embedded metastore failed: {error}{hint}"))
     }
 }
 

@@ -181,8 +181,8 @@ impl Metastore for HiveMetastore {
         self.once(|stub| stub.create_database(database))
     }
 
-    fn drop_database(&mut self, name: &str) -> Result<()> {
-        self.once(|stub| stub.drop_database(name.into(), true, false))
+    fn drop_database(&mut self, name: &str, removes_directory: bool) -> Result<()> {
+        self.once(|stub| stub.drop_database(name.into(), removes_directory, false))
     }
 
     fn databases(&mut self) -> Result<Vec<String>> {
@@ -268,8 +268,8 @@ impl Metastore for HiveMetastore {
         })
     }
 
-    fn drop_table(&mut self, name: &TableName) -> Result<()> {
-        let reply = self.once(|stub| stub.drop_table(name.database().into(), name.table().into(), true));
+    fn drop_table(&mut self, name: &TableName, removes_files: bool) -> Result<()> {
+        let reply = self.once(|stub| stub.drop_table(name.database().into(), name.table().into(), removes_files));
         self.about(name, reply)
     }
 

@@ -128,6 +128,9 @@ impl FileSystem for S3 {
             return Err(taken());
         }
         if self.length(from)?.is_some() && self.below(from, 1)?.is_empty() {
+            if self.length(to)?.is_some() {
+                return Err(taken());
+            }
             let target = key(to)?;
             return self.at(from, async |store, key| store.rename(&key, &{ target }).await);
         }
