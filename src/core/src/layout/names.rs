@@ -21,6 +21,7 @@ pub enum DirectoryKind {
 
 /// `base_N[_vV]` or `[delete_]delta_MIN_MAX[_STATEMENT][_vV]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[allow(missing_docs)]
 pub struct DirectoryName {
     pub kind: DirectoryKind,
     /// For a base, the same as `max`.
@@ -31,6 +32,7 @@ pub struct DirectoryName {
     pub visibility: Option<i64>,
 }
 
+#[allow(missing_docs)]
 impl DirectoryName {
     pub fn base(write_id: i64) -> Self {
         Self { kind: DirectoryKind::Base, min: write_id, max: write_id, statement: None, visibility: None }
@@ -84,6 +86,7 @@ impl fmt::Display for DirectoryName {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum FileName {
     /// `bucket_00003`, or `bucket_00003_1` for a task's later attempt.
     Events { bucket: u32, attempt: Option<u32> },
@@ -91,6 +94,7 @@ pub enum FileName {
     Plain { bucket: u32 },
 }
 
+#[allow(missing_docs)]
 impl FileName {
     pub fn parse(name: &str) -> Option<Self> {
         if let Some(rest) = name.strip_prefix("bucket_") {
@@ -130,8 +134,9 @@ pub fn cleaning_directory(txn: i64, name: &str) -> String {
     staging_directory(txn, format_args!("cleaning_{name}"))
 }
 
-pub fn is_being_cleaned(name: &str) -> bool {
-    staging_txn(name).is_some() && name.contains("_cleaning_")
+/// The name that it had.
+pub fn being_cleaned(name: &str) -> Option<&str> {
+    staging_txn(name).and(name.split_once("_cleaning_")).map(|(_, name)| name)
 }
 
 pub fn staging_txn(name: &str) -> Option<i64> {

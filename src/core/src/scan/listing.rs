@@ -3,7 +3,7 @@
 use super::orc_file::OrcFile;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::layout::is_plain_bucket;
-use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, is_being_cleaned, is_hidden};
+use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, being_cleaned, is_hidden};
 use crate::layout::select::{Candidate, History, State, View, is_half_of_a_pair, select};
 use crate::storage::{Entry, Storage};
 use crate::table::AcidFormat;
@@ -85,7 +85,7 @@ impl Listing {
         let base = match self.history {
             History::Whole => return Ok(()),
             History::Uncleaned { base, first_write }
-                if self.seems_untouched(storage, &self.directories[base], first_write)? =>
+                if self.seems_untouched(storage, view, &self.directories[base], first_write)? =>
             {
                 return Ok(());
             }
@@ -96,7 +96,7 @@ impl Listing {
     }
 
     /// A cleaner that has begun shows in what ours hides first, or in rows of the base that no directory accounts for.
-    fn seems_untouched(&self, storage: &Storage, base: &Directory, first_write: i64) -> Result<bool> {
+    fn seems_untouched(&self, storage: &Storage, view: &View, base: &Directory, first_write: i64) -> Result<bool> {
         let accounted = if self.originals.is_empty() { first_write } else { 0 };
         for file in storage
             .visible_files(storage.list(&base.entry.location)?)?
@@ -108,7 +108,12 @@ impl Listing {
                 return Ok(false);
             }
         }
-        Ok(!self.hidden.iter().any(|entry| is_being_cleaned(&entry.name)))
+        // Aborted writes are cleaned without waiting for anyone.
+        let was_needed = |name: &str| match DirectoryName::parse(name) {
+            Ok(Some(name)) if name.kind != DirectoryKind::Base => view.write_ids.count_valid(name.write_ids()) > 0,
+            _ => true,
+        };
+        Ok(!self.hidden.iter().filter_map(|entry| being_cleaned(&entry.name)).any(was_needed))
     }
 
     /// The directories to read, each with the write id up to which its events are skipped.

@@ -213,9 +213,11 @@ fn history(candidates: &[Candidate], states: &[State], base: Option<usize>, view
     if found > 0 && found >= ids.count_valid(1..=replaced) {
         return History::Whole;
     }
-    let remains = |&(candidate, state): &(&Candidate, &State)| {
-        let name = candidate.name;
-        name.kind != DirectoryKind::Base && name.max <= replaced && *state != State::Aborted && !ids.is_open(name.max)
+    // An overwrite can be cleaned while a lower write is open, whose delta then stays. A compaction cannot.
+    let is_compacted = candidates[oldest].compacted || candidates[oldest].name.visibility.is_some();
+    let remains = |&(Candidate { name, .. }, state): &(&Candidate, &State)| {
+        let is_replaced = name.max <= replaced && (is_compacted || !ids.is_open(name.max));
+        name.kind != DirectoryKind::Base && *state != State::Aborted && is_replaced
     };
     match candidates.iter().zip(states).filter(remains).map(|(candidate, _)| candidate.name.min).min() {
         Some(first_write) => History::Uncleaned { base: oldest, first_write },

@@ -87,6 +87,8 @@ fn history_is_lost_unless_it_is_seen_to_be_whole() {
     assert_eq!(check(&at("2"), "cbase_3? delta_1_1_0+ delta_2_2_0+ delete_delta_2_2_0+").history, History::Whole);
     assert_eq!(check(&at("2"), "cbase_1+ cbase_3? delta_2_2_0+").history, History::Whole);
     assert_eq!(check(&at("9:2"), "cbase_3? delta_4_4_0+").history, History::Gone { base: 0 });
+    // The partition was empty then, and what the base has was still open.
+    assert_eq!(check(&at("4:2"), "cbase_3? delta_2_2_0?").history, History::Uncleaned { base: 0, first_write: 2 });
 }
 
 #[test]
