@@ -8,13 +8,14 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 
 use crate::error::{Error, Result};
+use crate::simulated::is_simulated;
 
 /// How many items a producer may be ahead of its consumer.
 pub const READ_AHEAD: usize = 4;
 
 /// How many threads can run at once.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    if is_simulated() { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) }
 }
 
 /// Runs work that blocks.
@@ -79,7 +80,7 @@ pub async fn map<I: Send + 'static, T: Send + 'static>(
         let work = Arc::clone(&work);
         run(move || work(item))
     };
-    stream::iter(items).map(start).buffered(parallelism).boxed().try_collect().await
+    stream::iter(items).map(start).buffered(if is_simulated() { 1 } else { parallelism }).boxed().try_collect().await
 }
 
 /// Starts an iterator now, on its own thread. It stops at its first error, or when the stream is dropped.
@@ -166,12 +167,15 @@ pub fn each_item<S, T>(
 /// Runs an iterator ahead of its consumer, on a thread of its own. That ends soon after the result is dropped.
 pub fn ahead<T: Send + 'static>(
     mut items: impl Iterator<Item = Result<T>> + Send + 'static,
-) -> Result<impl Iterator<Item = Result<T>>> {
+) -> Result<Box<dyn Iterator<Item = Result<T>> + Send>> {
+    if is_simulated() {
+        return Ok(Box::new(items));
+    }
     let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
     let producer = std::thread::Builder::new().spawn(move || items.all(|item| sender.send(item).is_ok()))?;
     // The channel also closes when the producer panics, which must not pass for the end of the items.
     let failure = std::iter::once(producer).filter_map(|producer| producer.join().err());
-    Ok(receiver.into_iter().chain(failure.map(|_| Err(Error::failed("a reader has crashed")))))
+    Ok(Box::new(receiver.into_iter().chain(failure.map(|_| Err(Error::failed("a reader has crashed"))))))
 }
 
 /// Tells long synchronous work that the future which waits for it has been dropped.

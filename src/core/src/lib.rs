@@ -54,6 +54,7 @@ mod predicate;
 mod row_set;
 mod scan;
 mod schema;
+mod simulated;
 mod storage;
 mod table;
 mod txn;
@@ -102,7 +103,7 @@ pub mod internal {
     pub use crate::blocking::{CancelOnDrop, cores, locked, map as map_off_thread, run as off_thread};
     pub use crate::changes::{Drift, Mark};
     pub use crate::compact::attempt::{CompactedFile, CompactionOrder};
-    pub use crate::layout::names::MIGRATION_DIRECTORY;
+    pub use crate::layout::names::{DirectoryName, FileName, MIGRATION_DIRECTORY};
     pub use crate::layout::partition_path::{NULL_PARTITION, name as partition_name, parse as parse_partition_name};
     pub use crate::metastore::hive::channel::{Channel, Connection};
     pub use crate::metastore::hive::sasl::{Kerberos, Mechanism};

@@ -50,6 +50,11 @@ impl Warehouse {
     }
 
     async fn new(connector: Arc<dyn Connector>, settings: Settings) -> Result<Self> {
+        #[cfg(feature = "conformance")]
+        let connector = match settings.metastore_hook.clone() {
+            Some(hook) => Arc::new(crate::metastore::faulty::Faulty(connector, hook)),
+            None => connector,
+        };
         Ok(Self {
             client: Client::connect(connector).await?,
             storage: Storage::new(&settings),

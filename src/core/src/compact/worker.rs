@@ -69,7 +69,7 @@ impl CompactionTask {
 
     /// The events are decoded on a thread of their own while the earlier ones are encoded.
     fn events(&self, storage: &Storage, copied: &StripeNumbers) -> Result<EventStream> {
-        Ok(Box::new(blocking::ahead(self.input.clone().events(storage, &self.reading, copied)?)?))
+        blocking::ahead(self.input.clone().events(storage, &self.reading, copied)?)
     }
 
     /// Copies the events unchanged.

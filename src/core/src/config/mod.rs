@@ -39,6 +39,9 @@ pub struct Settings {
     #[cfg(feature = "conformance")]
     #[doc(hidden)]
     pub storage_hook: Option<crate::storage::faulty::Hook>,
+    #[cfg(feature = "conformance")]
+    #[doc(hidden)]
+    pub metastore_hook: Option<crate::metastore::faulty::MetastoreHook>,
 }
 
 impl Default for Settings {
@@ -56,6 +59,8 @@ impl Default for Settings {
             metastore_calls_per_second: None,
             #[cfg(feature = "conformance")]
             storage_hook: None,
+            #[cfg(feature = "conformance")]
+            metastore_hook: None,
         }
     }
 }

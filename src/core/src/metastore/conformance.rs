@@ -1,7 +1,11 @@
 //! What every Metastore must do. The same cases run on the embedded one and on real Hive.
 #![allow(missing_docs, clippy::unwrap_used)]
 
+pub use super::Holder;
+#[cfg(feature = "conformance")]
+pub use super::faulty::{Exchange, MetastoreHook};
 use super::*;
+pub use crate::simulated::{Safeguard, simulate_on_this_thread};
 pub use crate::storage::conformance::check_file_system;
 pub use crate::storage::faulty::{Call, Hook};
 
@@ -39,6 +43,10 @@ impl Subject {
         Self::new(&hive::HiveConnector::new(uri, &crate::Settings::default()).unwrap(), case)
     }
 
+    pub fn embedded(directory: &std::path::Path) -> Self {
+        Self::new(&embedded::EmbeddedConnector::new(directory).unwrap(), "subject")
+    }
+
     /// Opens a write to one partition, as another engine would, and gives what commits it.
     pub fn open_write(&mut self, table: &TableName, partition: &str) -> impl FnOnce() + use<'_> {
         let txn = self.write(table, Operation::Insert, partition).txn;
@@ -55,13 +63,18 @@ impl Subject {
         }
     }
 
-    /// Ends the holder of a lock on a table, as a timeout would.
+    /// Ends it as a timeout would.
+    pub fn time_out(&mut self, holder: Holder) {
+        match holder {
+            Holder::Txn(txn) => self.metastore.abort_txn(txn).unwrap(),
+            Holder::Lock(lock) => self.metastore.unlock(lock).unwrap(),
+        }
+    }
+
+    /// The same for the holder of a lock on a table.
     pub fn end_holder(&mut self, table: &TableName) {
         let HeldLock { txn, status, .. } = self.metastore.locks(Some(table)).unwrap().remove(0);
-        match txn {
-            Some(txn) => self.metastore.abort_txn(txn).unwrap(),
-            None => self.metastore.unlock(status.id).unwrap(),
-        }
+        self.time_out(txn.map_or(Holder::Lock(status.id), Holder::Txn));
     }
 
     /// Does to a compactor what the timeout does once it has gone silent.

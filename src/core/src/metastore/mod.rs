@@ -7,6 +7,8 @@ mod compactions;
 #[cfg(any(test, feature = "conformance"))]
 pub mod conformance;
 pub mod embedded;
+#[cfg(feature = "conformance")]
+pub mod faulty;
 pub mod hive;
 mod locks;
 mod registry;
@@ -31,6 +33,7 @@ use crate::storage::Location;
 /// What a heartbeat keeps alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Holder {
+    /// A transaction.
     Txn(i64),
     /// A lock that belongs to no transaction.
     Lock(i64),

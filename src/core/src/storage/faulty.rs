@@ -1,4 +1,4 @@
-//! A file system that fails, pauses or garbles when a test says so.
+//! A file system that fails, pauses, garbles or loses its reply when a test says so.
 #![allow(missing_docs)]
 
 use std::ops::Range;
@@ -16,22 +16,33 @@ pub enum Call<'a> {
     Create,
     CreateDirectory,
     Rename,
-    /// A rename can also fail after it has happened.
-    Renamed,
     Remove,
     Read,
     Append(&'a mut Vec<u8>),
     Sync,
     Close,
+    /// A call that changes something can also fail after it has happened.
+    Reply,
 }
+
+type Ask = dyn Fn(Call, &Location) -> Result<()> + Send + Sync;
 
 /// It is asked before each call, which fails with it.
 #[derive(Clone)]
-pub struct Hook(Arc<dyn Fn(Call) -> Result<()> + Send + Sync>);
+pub struct Hook(Arc<Ask>);
 
 impl Hook {
     pub fn new(hook: impl Fn(Call) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self::located(move |call, _| hook(call))
+    }
+
+    pub fn located(hook: impl Fn(Call, &Location) -> Result<()> + Send + Sync + 'static) -> Self {
         Self(Arc::new(hook))
+    }
+
+    fn around<T>(&self, call: Call, location: &Location, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.0(call, location)?;
+        change().and_then(|done| self.0(Call::Reply, location).map(|()| done))
     }
 }
 
@@ -41,15 +52,11 @@ impl std::fmt::Debug for Hook {
     }
 }
 
-pub(super) struct Faulty<T>(pub T, pub Hook);
+pub(super) struct Faulty(pub Arc<dyn FileSystem>, pub Hook);
 
-impl<T> Faulty<T> {
-    fn after(&self, call: Call) -> Result<&T> {
-        self.1.0(call).map(|()| &self.0)
-    }
-}
+struct FaultyFile<T>(T, Hook, Location);
 
-impl FileSystem for Faulty<Arc<dyn FileSystem>> {
+impl FileSystem for Faulty {
     fn knows_length_of_open_files(&self) -> bool {
         self.0.knows_length_of_open_files()
     }
@@ -62,51 +69,56 @@ impl FileSystem for Faulty<Arc<dyn FileSystem>> {
         self.0.can_sync()
     }
 
+    fn sync_names(&self, directory: &Location) -> Result<()> {
+        self.1.around(Call::Sync, directory, || self.0.sync_names(directory))
+    }
+
     fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
-        self.after(Call::List)?.list(directory)
+        self.1.0(Call::List, directory).and_then(|()| self.0.list(directory))
     }
 
     fn open(&self, file: &Location) -> Result<Box<dyn ReadFile>> {
-        Ok(Box::new(Faulty(self.after(Call::Open)?.open(file)?, self.1.clone())))
+        self.1.0(Call::Open, file)?;
+        Ok(Box::new(FaultyFile(self.0.open(file)?, self.1.clone(), file.clone())))
     }
 
     fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
-        Ok(Box::new(Faulty(self.after(Call::Create)?.create(file)?, self.1.clone())))
+        let created = self.1.around(Call::Create, file, || self.0.create(file))?;
+        Ok(Box::new(FaultyFile(created, self.1.clone(), file.clone())))
     }
 
     fn create_directory(&self, directory: &Location) -> Result<()> {
-        self.after(Call::CreateDirectory)?.create_directory(directory)
+        self.1.around(Call::CreateDirectory, directory, || self.0.create_directory(directory))
     }
 
     fn rename(&self, from: &Location, to: &Location) -> Result<()> {
-        self.after(Call::Rename)?.rename(from, to).and_then(|()| self.after(Call::Renamed).map(drop))
+        self.1.around(Call::Rename, to, || self.0.rename(from, to))
     }
 
     fn remove(&self, location: &Location) -> Result<()> {
-        self.after(Call::Remove)?.remove(location)
+        self.1.around(Call::Remove, location, || self.0.remove(location))
     }
 }
 
-impl ReadFile for Faulty<Box<dyn ReadFile>> {
+impl ReadFile for FaultyFile<Box<dyn ReadFile>> {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        self.after(Call::Read)?.read(range)
+        self.1.0(Call::Read, &self.2).and_then(|()| self.0.read(range))
     }
 }
 
-impl WriteFile for Faulty<Box<dyn WriteFile>> {
+impl WriteFile for FaultyFile<Box<dyn WriteFile>> {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut bytes = bytes.to_vec();
-        self.after(Call::Append(&mut bytes))?;
-        self.0.append(&bytes)
+        let (Self(file, hook, location), mut bytes) = (self, bytes.to_vec());
+        hook.0(Call::Append(&mut bytes), location)?;
+        file.append(&bytes).and_then(|()| hook.0(Call::Reply, location))
     }
 
     fn sync(&mut self) -> Result<()> {
-        self.after(Call::Sync)?;
-        self.0.sync()
+        self.1.around(Call::Sync, &self.2, || self.0.sync())
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        self.after(Call::Close)?;
-        self.0.close()
+        let Self(file, hook, location) = *self;
+        hook.around(Call::Close, &location, || file.close())
     }
 }

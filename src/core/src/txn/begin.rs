@@ -13,6 +13,7 @@ use crate::metastore::{
     Client, LockComponent, LockMode, Metastore, Operation, REGISTERED_PROPERTY, TableDefinition, TableName, TableWrite,
 };
 use crate::predicate::Predicate;
+use crate::simulated::{Safeguard, keeps};
 use crate::table::{TableSpec, partition_matches};
 
 const ATTEMPTS: usize = 12;
@@ -268,7 +269,8 @@ async fn attempt(
         // The Metastore would abort an overwrite at its commit, if it has waited for an update.
         let committed = |view: &View| view.write_ids.count_valid(1..=i64::MAX);
         let is_doomed = before_waiting.next().is_some_and(|before| waited && committed(&before) != committed(&view));
-        if overtaken && (waited || access.operation >= Operation::Update) || is_doomed && write_id.is_some() {
+        let is_stale = overtaken && (waited || access.operation >= Operation::Update);
+        if is_stale && keeps(Safeguard::Recheck) || is_doomed && write_id.is_some() {
             return Err(Error::conflict(format_args!("other writes to {name} keep committing first")));
         }
         opened.insert(name.clone(), found.into_view(access, view, &lease, write_id));

@@ -25,6 +25,9 @@ impl Backoff {
     }
 
     async fn pause(&mut self) {
+        if crate::simulated::is_simulated() {
+            return;
+        }
         let jitter = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 256.0;
         tokio::time::sleep(self.0.mul_f64(0.5 + jitter)).await;
         self.0 = Self::LONGEST.min(self.0 * 3 / 2);

@@ -17,6 +17,7 @@ use crate::layout::{RowId, bucket_number};
 use crate::row_set::RowSet;
 use crate::scan::merge::{Input, Merge};
 use crate::scan::read::EventStream;
+use crate::simulated::{Safeguard, keeps};
 use crate::storage::{Scratch, Storage};
 use crate::table::AcidFormat;
 
@@ -93,7 +94,7 @@ impl Writer {
             if id.row < 0 || id.write_id < 0 {
                 return Err(Error::invalid(format_args!("no row has the id {id}")));
             }
-            if id.write_id > task.write_id {
+            if id.write_id > task.write_id && keeps(Safeguard::Recheck) {
                 // Hive takes a change that is older than its row for none.
                 return Err(Error::conflict(format_args!("write {} cannot change the later row {id}", task.write_id)));
             }

@@ -10,6 +10,7 @@ mod pruning;
 mod replay;
 mod scans;
 mod service;
+mod simulation;
 mod stream_writer;
 mod transactions;
 mod upserts;

@@ -14,6 +14,7 @@ use crate::metastore::{CompactionRecord, Ending, Partition, state};
 use crate::predicate::Predicate;
 use crate::scan::listing::Listing;
 use crate::scan::plan::list_partition;
+use crate::simulated::{Safeguard, keeps};
 use crate::storage::{Entry, Location};
 use crate::txn::{Purpose, Readers};
 
@@ -106,7 +107,7 @@ impl Table {
         let mut sweep = self.find(&snapshot, rules).await?;
         snapshot.close().await?;
         let may_be_in_use = |found: &Found| found.reason != Reason::Aborted && staging_txn(&found.entry.name).is_none();
-        if sweep.found.iter().any(may_be_in_use) {
+        if sweep.found.iter().any(may_be_in_use) && keeps(Safeguard::CleanersWait) {
             sweep.readers = Some(Readers::of(&self.warehouse.client, self.name()).await?);
         }
         Ok(sweep)
