@@ -46,6 +46,7 @@ impl Context {
     fn settings(&self, reads_site: bool) -> Result<Settings> {
         let (global, mut settings) = (&self.global, Settings::default());
         (settings.read_only, settings.lock_timeout) = (global.read_only, global.lock_timeout);
+        settings.call_timeout = global.call_timeout;
         (settings.trust_buckets, settings.write_memory) = (global.trust_buckets, global.write_memory);
         (settings.auto_compaction, settings.metastore_calls_per_second) =
             (!global.no_auto_compaction, self.metastore_calls_per_second);

@@ -69,6 +69,9 @@ pub struct Global {
     /// How long to wait for a lock, or for the readers that hold up cleaning
     #[arg(long, global = true, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub lock_timeout: Duration,
+    /// How long to wait for one answer of the Metastore, or of HDFS
+    #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = longer_than_zero)]
+    pub call_timeout: Duration,
     /// About how much a statement that writes keeps in memory. The rest waits in a temporary file
     #[arg(long, global = true, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub write_memory: usize,
@@ -113,6 +116,11 @@ pub enum Command {
     Upgrade(Upgrade),
     /// Check each step from the configuration to a table's files, and say what to fix
     Doctor(Doctor),
+    /// Print the script with which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -158,6 +166,11 @@ fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
 ) -> impl TypedValueParser<Value = T> {
     let find = move |name: String| all.iter().find(|own| own.0 == name).map(|own| own.1).ok_or("it is no choice");
     PossibleValuesParser::new(all.map(|own| own.0)).try_map(find)
+}
+
+fn longer_than_zero(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    Some(duration).filter(|own| !own.is_zero()).ok_or_else(|| "it must be longer than zero".to_owned())
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {

@@ -1,5 +1,6 @@
 mod changes;
 mod compactor;
+mod completions;
 mod diff;
 mod doctor;
 mod inspect;
@@ -45,6 +46,7 @@ pub async fn run(command: Command, context: &Context) -> Result<Status> {
         Command::Compactor(arguments) => compactor::run(arguments, context).await,
         Command::Doctor(arguments) => doctor::run(arguments, context).await,
         Command::Inspect(arguments) => inspect::inspect(arguments, context).await,
+        Command::Completions { shell } => completions::run(shell),
         Command::Migrate(arguments) => migrate::run(*arguments, context).await,
         Command::Upgrade(arguments) => return upgrade::run(arguments, context).await,
         Command::Diff(arguments) => return diff::run(arguments, context).await,

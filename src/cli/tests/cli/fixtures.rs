@@ -28,7 +28,7 @@ impl Fixture {
         let folders = fs::read_dir(repository().join("fixtures"))
             .unwrap()
             .map(Result::unwrap)
-            .filter(|entry| entry.path().is_dir());
+            .filter(|entry| entry.path().join("steps.txt").exists());
         folders.map(|entry| entry.file_name().into_string().unwrap()).map(|name| (name.clone(), Self::named(&name)))
     }
 
