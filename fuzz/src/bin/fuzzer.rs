@@ -1,0 +1,24 @@
+//! libFuzzer on the target in `FUZZ_TARGET`, after its samples have been put in `FUZZ_CORPUS`. See `../../run`.
+#![no_main]
+#![allow(clippy::unwrap_used, unsafe_code)]
+
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use hive_acid_fuzz::{TARGETS, Target, samples};
+
+static TARGET: LazyLock<(&str, Target)> = LazyLock::new(|| {
+    let wanted = env::var("FUZZ_TARGET").unwrap();
+    TARGETS.into_iter().find(|(name, _)| *name == wanted).unwrap()
+});
+
+fn sow() {
+    let corpus = env::var("FUZZ_CORPUS").unwrap();
+    for (number, sample) in samples::of(TARGET.0).into_iter().enumerate() {
+        fs::write(format!("{corpus}/sample-{number}"), sample).unwrap();
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+    TARGET.1(input);
+});
