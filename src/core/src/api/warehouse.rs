@@ -112,12 +112,15 @@ impl Warehouse {
         if name == "default" {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
+        self.client.call(move |metastore| metastore.drop_database(&name)).await?;
         // It may be where other databases have their tables.
-        let is_empty = match location {
-            Some(location) => self.is_empty(location).await.unwrap_or(false),
-            None => false,
-        };
-        self.client.call(move |metastore| metastore.drop_database(&name, is_empty)).await
+        if let (Some(location), storage) = (location, self.storage.clone())
+            && self.is_empty(location.clone()).await.unwrap_or(false)
+            && let Err(error) = blocking::run(move || storage.remove(&location)).await
+        {
+            tracing::warn!("the database is dropped, but its empty directory stays: {error}");
+        }
+        Ok(())
     }
 
     async fn is_empty(&self, directory: Location) -> Result<bool> {

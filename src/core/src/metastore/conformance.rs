@@ -187,8 +187,8 @@ fn definitions_can_be_changed_and_dropped(subject: &mut Subject) {
     metastore.drop_partition(&table, "p=1").unwrap();
     assert_eq!(metastore.partition_names(&table.name).unwrap(), ["p=2"]);
     assert!(!table.directory().unwrap().join("p=1").local_path().unwrap().exists());
-    assert_eq!(kind(metastore.drop_database(&subject.database, true)), ErrorKind::Invalid);
-    metastore.drop_table(&table.name, true).and_then(|()| metastore.drop_database(&subject.database, true)).unwrap();
+    assert_eq!(kind(metastore.drop_database(&subject.database)), ErrorKind::Invalid);
+    metastore.drop_table(&table.name, true).and_then(|()| metastore.drop_database(&subject.database)).unwrap();
     assert_eq!(kind(metastore.database(&subject.database)), ErrorKind::NotFound);
 }
 

@@ -94,7 +94,7 @@ impl Metastore for Faulty<Box<dyn Metastore>> {
     calls! {
         database(name: &str) -> DatabaseDefinition;
         create_database(database: &DatabaseDefinition) -> ();
-        drop_database(name: &str, removes_directory: bool) -> ();
+        drop_database(name: &str) -> ();
         databases() -> Vec<String>;
         tables(database: &str) -> Vec<String>;
         tables_with(database: &str, property: &str) -> Vec<TableDefinition>;

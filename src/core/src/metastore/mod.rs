@@ -102,8 +102,8 @@ pub trait Metastore: Send {
     /// The definition has a location, unless that names no file system.
     fn database(&mut self, name: &str) -> Result<DatabaseDefinition>;
     fn create_database(&mut self, database: &DatabaseDefinition) -> Result<()>;
-    /// Fails if it has tables. Hive removes a directory with all that is in it.
-    fn drop_database(&mut self, name: &str, removes_directory: bool) -> Result<()>;
+    /// Fails if it has tables. Its directory stays: Hive would remove all that is in it, and in one that it does not name.
+    fn drop_database(&mut self, name: &str) -> Result<()>;
     fn databases(&mut self) -> Result<Vec<String>>;
     fn tables(&mut self, database: &str) -> Result<Vec<String>>;
     /// The tables of a database that have a property. It takes few calls, however many there are.

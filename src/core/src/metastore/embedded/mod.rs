@@ -236,13 +236,11 @@ impl Metastore for EmbeddedMetastore {
         })
     }
 
-    fn drop_database(&mut self, name: &str, _: bool) -> Result<()> {
+    fn drop_database(&mut self, name: &str) -> Result<()> {
         let sql = "DELETE FROM databases WHERE name = ?1 AND name NOT IN (SELECT database FROM tables)";
         if self.write(|db| Ok(db.execute(sql, [name])?))? == 0 {
             return Err(Error::invalid(format_args!("database {name} is not empty")));
         }
-        // A directory that has anything in it stays.
-        let _ = self.warehouse.database_location(name).local_path().map(std::fs::remove_dir);
         Ok(())
     }
 

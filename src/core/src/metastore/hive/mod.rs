@@ -181,8 +181,8 @@ impl Metastore for HiveMetastore {
         self.once(|stub| stub.create_database(database))
     }
 
-    fn drop_database(&mut self, name: &str, removes_directory: bool) -> Result<()> {
-        self.once(|stub| stub.drop_database(name.into(), removes_directory, false))
+    fn drop_database(&mut self, name: &str) -> Result<()> {
+        self.once(|stub| stub.drop_database(name.into(), false, false))
     }
 
     fn databases(&mut self) -> Result<Vec<String>> {
