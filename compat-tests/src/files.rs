@@ -14,6 +14,11 @@ pub fn sorted_entries(directory: &Path) -> Vec<PathBuf> {
     entries
 }
 
+/// The folders of the tables that Hive wrote.
+pub fn hive_fixtures() -> impl Iterator<Item = PathBuf> {
+    sorted_entries(&repository().join("fixtures")).into_iter().filter(|path| path.join("steps.txt").exists())
+}
+
 pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for path in

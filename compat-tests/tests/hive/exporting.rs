@@ -7,7 +7,7 @@ use std::process::Command;
 use hive_acid::internal::Registry;
 use hive_acid::{Column, Field, Type};
 use hive_acid_suite::compare::assert_same;
-use hive_acid_suite::files::{repository, sorted_entries};
+use hive_acid_suite::files::{hive_fixtures, sorted_entries};
 use hive_acid_suite::hive::{Generation, Hive};
 use hive_acid_suite::script::caught;
 use hive_acid_suite::workspace::json_lines;
@@ -42,8 +42,7 @@ fn fixtures() -> Vec<Sample> {
             Some(rows),
         )
     };
-    let folders = sorted_entries(&repository().join("fixtures")).into_iter().filter(|path| path.is_dir());
-    Vec::from_iter(folders.map(sample))
+    Vec::from_iter(hive_fixtures().map(sample))
 }
 
 fn cases() -> Vec<Sample> {

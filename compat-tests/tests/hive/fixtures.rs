@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use hive_acid_suite::compare::vectorized;
-use hive_acid_suite::files::{copy, repository, sorted_entries};
+use hive_acid_suite::files::{copy, hive_fixtures};
 use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::Script;
 use hive_acid_suite::workspace::json_lines;
@@ -25,8 +25,7 @@ pub fn trials() -> Vec<Trial> {
             })?)
         })
     };
-    let folders = sorted_entries(&repository().join("fixtures")).into_iter().filter(|path| path.is_dir());
-    folders
+    hive_fixtures()
         .flat_map(|folder| Generation::ALL.into_iter().filter_map(compaction(&folder)).chain([trial(folder)]))
         .collect()
 }

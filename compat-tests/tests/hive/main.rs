@@ -9,9 +9,12 @@ mod compacting;
 mod containers;
 mod exporting;
 mod fixtures;
+mod formats;
 mod ingesting;
 mod judge;
 mod kafka;
+mod killing;
+mod manual;
 mod matrix;
 mod migrating;
 mod mixed;
@@ -49,7 +52,7 @@ fn main() -> ExitCode {
     arguments.test_threads.get_or_insert(Generation::ALL.len());
 
     let in_rust = [
-        vec![bank::scenario(), exporting::scenario(), python::scenario()],
+        vec![bank::scenario(), exporting::scenario(), python::scenario(), killing::scenario()],
         migrating::scenarios(),
         writing::scenarios(),
         appending::scenarios(),
@@ -81,6 +84,9 @@ fn main() -> ExitCode {
         }));
     }
     trials.extend(fixtures::trials());
+    trials.extend(formats::trials());
+    trials.extend(manual::trials());
+    trials.push(killing::trial());
     trials.extend(exporting::trials());
     trials.extend(python::spark_trials());
 

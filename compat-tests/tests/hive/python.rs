@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use hive_acid_suite::files::{repository, sorted_entries};
+use hive_acid_suite::files::{hive_fixtures, repository};
 use hive_acid_suite::hive::{Generation, Hive};
 use hive_acid_suite::script::Script;
 use libtest_mimic::Trial;
@@ -38,7 +38,7 @@ pub fn scenario() -> Scenario {
 
 fn spark(judge: &Judge) {
     let prefix = format!("hive-{}-", judge.generation());
-    for folder in sorted_entries(&repository().join("fixtures")) {
+    for folder in hive_fixtures() {
         let name = folder.file_name().unwrap().to_str().unwrap();
         if name.starts_with(&prefix) {
             let steps = std::fs::read_to_string(folder.join("steps.txt")).unwrap();

@@ -9,6 +9,8 @@ struct State {
     sockets: Vec<TcpStream>,
     /// The next request with these bytes reaches the server, and its reply is lost.
     doomed: Option<&'static [u8]>,
+    /// No request with these bytes reaches the server, and none gets an answer.
+    swallowed: Option<&'static [u8]>,
 }
 
 pub struct Relay {
@@ -47,6 +49,10 @@ impl Relay {
         self.state.lock().unwrap().doomed = Some(request);
     }
 
+    pub fn hang_at(&self, request: &'static [u8]) {
+        self.state.lock().unwrap().swallowed = Some(request);
+    }
+
     pub fn has_lost_reply(&self) -> bool {
         self.state.lock().unwrap().doomed.is_none()
     }
@@ -56,13 +62,11 @@ fn pass_requests(mut client: TcpStream, mut server: TcpStream, state: &Mutex<Sta
     let mut buffer = vec![0; 1 << 16];
     while let length @ 1.. = client.read(&mut buffer)? {
         let request = &buffer[..length];
-        if state
-            .lock()
-            .unwrap()
-            .doomed
-            .take_if(|doomed| request.windows(doomed.len()).any(|own| own == *doomed))
-            .is_some()
-        {
+        let has = |bytes: &[u8]| request.windows(bytes.len()).any(|own| own == bytes);
+        if state.lock().unwrap().swallowed.is_some_and(has) {
+            continue;
+        }
+        if state.lock().unwrap().doomed.take_if(|doomed| has(doomed)).is_some() {
             client.shutdown(Shutdown::Write)?;
         }
         server.write_all(request)?;

@@ -27,6 +27,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("parallel-updates", "two writers update every row at once, and no id repeats", parallel_updates),
         scenario("storage-faults", "a MERGE whose storage fails at any call changes all or nothing", storage_faults),
         scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies),
+        scenario("hangs", "a Metastore that hangs gives an error, or at a commit an unknown outcome", hangs),
+        scenario("others-files", "no new table and no DROP DATABASE takes files that are another's", others_files),
         scenario("initiator", "Hive's initiator sees a write to a partition that exists", initiator),
         scenario("events", "the Metastore's listeners get our files, if events are on", events),
         scenario("idle", "an idle `load` and an empty BEGIN hold no transaction", idle),
@@ -130,6 +132,39 @@ fn lost_replies(workspace: &mut Workspace) {
     workspace.run(&["sql", "--metastore", &relay.uri, &update]);
     assert!(relay.has_lost_reply());
     assert_eq!((workspace.hive.sql("SELECT name FROM t"), our_locks(workspace)), (vec![json!(["hive!"])], 0));
+}
+
+fn hangs(workspace: &mut Workspace) {
+    let (table, relay) = (with_row(workspace), Relay::to(&workspace.judge.metastore()));
+    let insert = format!("INSERT INTO {table} SELECT * FROM {table}");
+    for (call, status, words) in
+        [(&b"open_txns"[..], 1, "it did not answer in time"), (b"commit_txn", 4, "may or may not have committed")]
+    {
+        relay.hang_at(call);
+        let arguments = ["sql", "--metastore", &relay.uri, "--call-timeout", "5s", &insert];
+        let output = workspace.command(&arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+        assert_has(&String::from_utf8_lossy(&output.stderr), words);
+        assert_eq!(workspace.hive.sql("SELECT name FROM t"), [json!(["hive"])]);
+    }
+}
+
+fn others_files(workspace: &mut Workspace) {
+    workspace.sql(&format!("{PARTITIONED}; INSERT INTO t VALUES (1, 0, 1)"));
+    // As after a cutover, where a table lives on in the directory that goes with another name.
+    let (directory, database) = (workspace.location("t"), workspace.database.clone());
+    let (parent, other) = (directory.parent().unwrap(), directory.with_file_name("u"));
+    workspace.sql(&format!("{} LOCATION '{}'", PARTITIONED.replace(" t ", " v "), other.display()));
+    workspace.sql("INSERT INTO v VALUES (2, 0, 1)");
+
+    assert_has(&workspace.try_sql(&PARTITIONED.replace(" t ", " u ")).unwrap_err(), "needs an empty directory");
+    workspace.sql(&format!("CREATE DATABASE {database}_2 LOCATION '{}'; DROP DATABASE {database}_2", parent.display()));
+
+    assert_eq!(workspace.hive.sql("SHOW TABLES"), [json!(["t"]), json!(["v"])]);
+    assert_eq!(
+        ["t", "v"].map(|name| workspace.hive.sql(&format!("SELECT id FROM {name}"))),
+        [[json!([1])], [json!([2])]]
+    );
 }
 
 fn initiator(workspace: &mut Workspace) {

@@ -55,7 +55,7 @@ class Embedded(Site):
 
     def fixtures(self):
         """The name of a table with each fixture's rows."""
-        for folder in sorted(path for path in FIXTURES.iterdir() if path.is_dir()):
+        for folder in sorted(FIXTURES.glob("hive-*")):
             name = re.sub(r"\W", "_", folder.name)
             self.command("register", name, folder / "table", *(folder / "flags.txt").read_text().splitlines())
             yield name, folder

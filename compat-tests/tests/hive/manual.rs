@@ -1,0 +1,79 @@
+//! The commands in the README and the manual run as they stand, but for the names of hosts and for when they end.
+
+use std::fs;
+use std::process::Command;
+
+use hive_acid_suite::files::{repository, sorted_entries};
+use hive_acid_suite::hive::Generation;
+use libtest_mimic::Trial;
+
+use crate::judge::{self, Setup, Workspace, program};
+use crate::kafka::Broker;
+use crate::probes::output_of;
+
+/// They need a Hive 2, two Metastores, or libhdfs, and have scenarios of their own.
+const ELSEWHERE: [&str; 3] = ["hive-acid upgrade", "--catalog thrift://new", "client=libhdfs"];
+const ORDERS: &str = "CREATE TABLE orders (id int, status string, updated int) PARTITIONED BY (day date); \
+    INSERT INTO orders VALUES (1, 'new', 1, '2024-03-01'), (2, 'cancelled', 1, '2024-03-01'); \
+    INSERT INTO orders VALUES (3, 'new', 1, '2024-03-02')";
+const ORDER: &str = r#"{"id": 5, "status": "new", "updated": 2, "day": "2024-03-02"}"#;
+const FILES: [(&str, &str); 3] = [
+    ("new.csv", "id,status,updated,day\n4,new,1,2024-03-02\n"),
+    ("fixes.csv", "id,status,updated,day,op\n1,paid,2,2024-03-01,U\n2,,2,2024-03-01,D\n"),
+    ("events.jsonl", "{\"id\": 1}\n"),
+];
+
+fn commands_of(page: &str) -> Vec<&str> {
+    let lines = page.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    let is_ours = |line: &&str| line.starts_with("hive-acid ") || line.contains("| hive-acid ");
+    lines.map(str::trim).filter(is_ours).filter(|line| !ELSEWHERE.iter().any(|words| line.contains(words))).collect()
+}
+
+/// A page about the database `sales` runs on Hive, and any other on the embedded warehouse.
+fn follow(workspace: &mut Workspace, commands: &[&str]) {
+    let (database, scratch, broker) = (workspace.database.clone(), workspace.scratch(), Broker::get());
+    FILES.iter().for_each(|(name, text)| fs::write(scratch.join(name), text).unwrap());
+    workspace.sql(&format!("{ORDERS}; CREATE DATABASE {database}_lake"));
+    workspace.run(&["sql", "--warehouse", "warehouse", ORDERS]);
+    let created = format!(r#"{{"op": "c", "before": null, "after": {ORDER}}}"#);
+    for (topic, record) in [("orders", ORDER.to_owned()), ("shop.orders", created)] {
+        broker.create_topic(&format!("{database}.{topic}"), 1);
+        broker.produce(&format!("{database}.{topic}"), [(0, record)]);
+    }
+    let stand_ins = [
+        ("sales", database.clone()),
+        ("lake.", format!("{database}_lake.")),
+        ("broker:9092 --topic ", format!("{} --until-caught-up --topic {database}.", broker.plain)),
+        ("/backup/orders", "./warehouse/orders".to_owned()),
+        ("tail -f", "cat".to_owned()),
+        ("41", "1".to_owned()),
+        ("2024-03-01T12", "2100-03-01T12".to_owned()),
+    ];
+    for command in commands {
+        let is_service = *command == "hive-acid compactor";
+        let line = if is_service { "hive-acid compactor --once --database sales" } else { command };
+        let line = stand_ins.iter().rev().fold(line.to_owned(), |line, (words, own)| line.replace(words, own));
+        let mut shell = workspace.judge.on_edge(Command::new("bash"));
+        if !commands.concat().contains("sales") {
+            shell.env_clear();
+        }
+        shell.env("PATH", format!("{}:/usr/bin:/bin", program("hive-acid").parent().unwrap().display()));
+        output_of(shell.args(["-eo", "pipefail", "-c", &line]).current_dir(&scratch));
+    }
+}
+
+pub fn trials() -> Vec<Trial> {
+    let pages = sorted_entries(&repository().join("docs")).into_iter().chain([repository().join("README.md")]);
+    let trial = |path: std::path::PathBuf| {
+        let (name, page) = (path.file_stem()?.to_str()?.to_lowercase(), fs::read_to_string(&path).ok()?);
+        let (name, setup) = (format!("manual-{name}"), Setup::Local(Generation::Hive4));
+        (!commands_of(&page).is_empty()).then(|| {
+            Trial::test(format!("{setup}::{name}"), move || {
+                Ok(judge::with(setup, |hive| follow(&mut hive.workspace(&name), &commands_of(&page)))?)
+            })
+        })
+    };
+    let trials: Vec<Trial> = pages.filter_map(trial).collect();
+    assert!(trials.len() >= 5);
+    trials
+}
