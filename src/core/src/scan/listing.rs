@@ -54,8 +54,7 @@ impl Listing {
         });
         let names: Vec<DirectoryName> = listing.directories.iter().map(|directory| directory.candidate.name).collect();
         // Plain rows do not tell which write they are of. A snapshot that has always had its locks can do without them.
-        let is_protected =
-            acid == Some(AcidFormat::InsertOnly) && view.committed == view.write_ids && !view.locked_late;
+        let is_protected = acid == Some(AcidFormat::InsertOnly) && view.is_protected();
         for Candidate { name, is_withheld, .. } in listing.directories.iter_mut().map(|own| &mut own.candidate) {
             *is_withheld = view.whole_pairs && is_half_of_a_pair(name, &names, view)
                 || is_protected && name.min < name.max && name.max > view.write_ids.settled();
@@ -110,7 +109,9 @@ impl Listing {
         }
         // Aborted writes are cleaned without waiting for anyone.
         let was_needed = |name: &str| match DirectoryName::parse(name) {
-            Ok(Some(name)) if name.kind != DirectoryKind::Base => view.write_ids.count_valid(name.write_ids()) > 0,
+            Ok(Some(name)) if name.kind != DirectoryKind::Base && view.is_protected() => {
+                view.write_ids.count_valid(name.write_ids()) > 0
+            }
             _ => true,
         };
         Ok(!self.hidden.iter().filter_map(|entry| being_cleaned(&entry.name)).any(was_needed))

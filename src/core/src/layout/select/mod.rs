@@ -42,6 +42,11 @@ impl View {
         }
     }
 
+    /// Whether it is a snapshot of the present that has had its locks from the start.
+    pub fn is_protected(&self) -> bool {
+        self.committed == self.write_ids && !self.locked_late
+    }
+
     pub fn for_compactor(&self) -> Self {
         Self { write_ids: self.write_ids.for_compactor(), whole_ranges: true, ..self.clone() }
     }
@@ -213,10 +218,11 @@ fn history(candidates: &[Candidate], states: &[State], base: Option<usize>, view
     if found > 0 && found >= ids.count_valid(1..=replaced) {
         return History::Whole;
     }
-    // An overwrite can be cleaned while a lower write is open, whose delta then stays. A compaction cannot.
-    let is_compacted = candidates[oldest].compacted || candidates[oldest].name.visibility.is_some();
+    // A partition can have had nothing but open writes. Without locks, their deltas do not show that it had no others.
+    let open_ones_count =
+        view.is_protected() && (candidates[oldest].compacted || candidates[oldest].name.visibility.is_some());
     let remains = |&(Candidate { name, .. }, state): &(&Candidate, &State)| {
-        let is_replaced = name.max <= replaced && (is_compacted || !ids.is_open(name.max));
+        let is_replaced = name.max <= replaced && (open_ones_count || !ids.is_open(name.max));
         name.kind != DirectoryKind::Base && *state != State::Aborted && is_replaced
     };
     match candidates.iter().zip(states).filter(remains).map(|(candidate, _)| candidate.name.min).min() {

@@ -89,6 +89,8 @@ fn history_is_lost_unless_it_is_seen_to_be_whole() {
     assert_eq!(check(&at("9:2"), "cbase_3? delta_4_4_0+").history, History::Gone { base: 0 });
     // The partition was empty then, and what the base has was still open.
     assert_eq!(check(&at("4:2"), "cbase_3? delta_2_2_0?").history, History::Uncleaned { base: 0, first_write: 2 });
+    let unlocked = View::of_directory("4:2".parse().unwrap());
+    assert_eq!(check(&unlocked, "cbase_3? delta_2_2_0?").history, History::Gone { base: 0 });
 }
 
 #[test]
