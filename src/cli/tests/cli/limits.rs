@@ -21,7 +21,18 @@ fn refusal(sandbox: &Sandbox, arguments: &[&str]) -> String {
 fn no_statement_is_deep_enough_to_overflow_the_stack() {
     let sandbox = Sandbox::new();
     let nested = |depth: usize, open: &str, close: &str| format!("{}1{}", open.repeat(depth), close.repeat(depth));
-    let chains = [" = 1", " & 1", " < 1", " LIKE 1", " IS NULL", "::int", "[1]", " OR CASE WHEN true THEN true END"];
+    let chains = [
+        " = 1",
+        " & 1",
+        " < 1",
+        " LIKE 1",
+        " IS NULL",
+        "::int",
+        "[1]",
+        " OR CASE WHEN true THEN true END",
+        " + u.when",
+        " + CASE end WHEN 1 THEN 1 END",
+    ];
     let brackets = [("(", ")"), ("INTERVAL ", ""), ("- ", ""), ("CASE WHEN true THEN ", " END")];
     let others = [
         format!("1{}", " MINUS SELECT 1".repeat(20_000)),
@@ -34,7 +45,11 @@ fn no_statement_is_deep_enough_to_overflow_the_stack() {
         let error = refusal(&sandbox, &["sql", "-f", "deep.sql"]);
         assert!(error.contains("too many operators") || error.contains("brackets are open"), "{error:.300}");
     }
-    assert_eq!(sandbox.sql(&format!("SELECT 1{}", " + 1".repeat(120))), "121");
+    for term in [" + 1", " + coalesce(1, 0)", " + CASE WHEN true THEN 1 END"] {
+        assert_eq!(sandbox.sql(&format!("SELECT 1{}", term.repeat(120))), "121");
+    }
+    let days = String::from_iter((0..366).map(|day| format!(" PARTITION (day = {day})")));
+    sandbox.sql(&format!("CREATE TABLE t (id int) PARTITIONED BY (day int); ALTER TABLE t ADD{days}"));
     assert_eq!(sandbox.sql(&format!("SELECT {}true", "1 = 2 OR ".repeat(500))), "true");
     assert!(sandbox.error(&["sql", "BEGIN; EXPLAIN EXPLAIN COMMIT"]).contains("explaining an EXPLAIN"));
 }

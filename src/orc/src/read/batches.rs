@@ -21,7 +21,7 @@ use crate::types::Type;
 /// Batches shrink so that their strings take about this much.
 const BATCH_STRING_BYTES: u64 = 16 << 20;
 /// And so that they have no more values than this.
-const BATCH_VALUES: usize = 1 << 24;
+const BATCH_VALUES: u64 = 1 << 24;
 
 impl Selection {
     /// Decodes the selected rows, a batch at a time.
@@ -34,7 +34,10 @@ impl Selection {
             0 => (info.range.end - info.range.start) / info.rows.max(1),
             _ => string_bytes / tail.rows().max(1),
         };
-        let most = options.batch_rows.min(BATCH_VALUES / nodes.len().max(1)) as u64;
+        let has_lists = nodes.iter().any(|node| matches!(node.ty, Type::Array(_) | Type::Map(..)));
+        let values = nodes.iter().filter(|_| has_lists).map(|node| tail.values(node.id)).fold(0, u64::saturating_add);
+        let row_values = (values / tail.rows().max(1)).max(nodes.len() as u64).max(1);
+        let most = (BATCH_VALUES / row_values).min(options.batch_rows as u64);
         let (batch_rows, options) = ((BATCH_STRING_BYTES / row_bytes.max(1)).min(most).max(1), options.clone());
         StripeReader {
             selection: self,

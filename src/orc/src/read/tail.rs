@@ -191,10 +191,18 @@ impl FileTail {
         Statistics::decode(columns.get(column as usize)?, ty, self.provenance)
     }
 
+    fn raw_statistics(&self, column: u32) -> Option<proto::ColumnStatistics> {
+        proto::decode(self.footer.statistics.get(column as usize)?, "statistics").ok()
+    }
+
+    /// How many values a column has in the whole file, or 0 if that is not known.
+    pub(super) fn values(&self, column: u32) -> u64 {
+        self.raw_statistics(column).map_or(0, |statistics| statistics.values())
+    }
+
     /// The bytes of strings that a column holds in the whole file, or 0 if that is not known.
     pub(super) fn string_bytes(&self, column: u32) -> u64 {
-        let raw = self.footer.statistics.get(column as usize);
-        let statistics = raw.and_then(|raw| proto::decode::<proto::ColumnStatistics>(raw, "statistics").ok());
+        let statistics = self.raw_statistics(column);
         let total =
             statistics.and_then(|s| s.strings.map(|s| s.total_length()).or(s.binaries.map(|b| b.total_length())));
         total.and_then(|total| u64::try_from(total).ok()).unwrap_or(0)

@@ -1,6 +1,11 @@
 //! Small files that claim a great deal. They are put together here, by ORC's specification.
 
-use hive_acid_orc::{FileTail, ReadOptions, Type, WriteOptions, Writer, read_bytes};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, ListArray, RecordBatch};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
+use hive_acid_orc::{FileTail, Form, ReadOptions, Type, WriteOptions, Writer, read_bytes};
 use prost::encoding::encode_varint;
 
 const STRUCT: u64 = 12;
@@ -82,6 +87,21 @@ fn a_decimal_of_a_million_digits_is_no_bound() {
         tail.statistics(&[0]).unwrap().bounds
     };
     assert!(bounds("1".into()).is_some() && bounds("1".repeat(5_000_000)).is_none());
+}
+
+#[test]
+fn batches_of_long_lists_have_fewer_rows() {
+    let (ty, rows, length): (Type, _, _) = ("array<boolean>".parse().unwrap(), 300, 100_000);
+    let DataType::List(element) = ty.to_arrow(Form::Stored) else { panic!() };
+    let values = Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows * length), None));
+    let lists: ArrayRef =
+        Arc::new(ListArray::new(element, OffsetBuffer::from_lengths(vec![length; rows]), values, None));
+    let mut writer = Writer::new(format!("struct<a:{ty}>").parse().unwrap(), WriteOptions::default()).unwrap();
+    writer.write(&RecordBatch::try_from_iter([("a", lists)]).unwrap()).unwrap();
+
+    let batches = read_bytes(writer.finish().into(), &[&[]], &ReadOptions::default()).unwrap();
+    assert!(batches.iter().all(|batch| batch.num_rows() * length <= 1 << 24));
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), rows);
 }
 
 #[test]
