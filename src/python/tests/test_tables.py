@@ -56,6 +56,12 @@ def test_upserts_follow_the_tables_settings(site):
         table.upsert({"id": [1]})
 
 
+def test_a_delete_needs_the_partition_of_its_key(site):
+    table = site.create("t", "id int, p int", partitioned_by="p", key="id")
+    with pytest.raises(hive_acid.InvalidInputError, match="a record that deletes has no p"):
+        table.delete_keys({"id": [1, 2], "p": [1, None]})
+
+
 def test_a_transaction_is_all_or_nothing(site):
     orders, log = site.create("orders", "id int, n int", key="id").name, site.create("log", "id int").name
 

@@ -1,12 +1,11 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter;
+use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream, Fuse};
 use futures::{StreamExt, TryStreamExt};
 use hive_acid::load::{Destination, InputFile, InputOptions};
-use hive_acid::{Changes, Error, ErrorKind, KeyScope, Operation, Result, Table, UpsertSettings, Warehouse};
+use hive_acid::{Changes, Error, ErrorKind, Operation, Result, Table, UpsertSettings, Warehouse};
 use hive_acid_sql::{ChangeKind, Changed, RowFilter, Session};
 
 use super::report;
@@ -130,28 +129,6 @@ async fn delete_condition(text: &str, files: &mut [InputFile], destination: &mut
     RowFilter::new(text, &destination.fields).await
 }
 
-/// It would look for the key in the null partition, and delete nothing.
-fn check_partitions_are_named(
-    table: &Table,
-    settings: &UpsertSettings,
-    rows: &RecordBatch,
-    deletes: &BooleanArray,
-) -> Result<()> {
-    for column in table.definition().partition_columns.iter().filter(|_| settings.scope != Some(KeyScope::Table)) {
-        if rows
-            .column_by_name(&column.name)
-            .map(|values| filter(values, deletes))
-            .transpose()?
-            .is_some_and(|own| own.null_count() > 0)
-        {
-            let message =
-                format!("a record that deletes has no {}, which it needs without --key-scope table", column.name);
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-    }
-    Ok(())
-}
-
 async fn upsert(
     warehouse: &Warehouse,
     table: &Table,
@@ -175,7 +152,6 @@ async fn upsert(
         let next = input.next().await?;
         if let Some(rows) = &next {
             let deletes = condition.as_ref().map(|condition| condition.test(rows)).transpose()?;
-            deletes.iter().try_for_each(|deletes| check_partitions_are_named(table, &settings, rows, deletes))?;
             upserter.add(&rows.project(&own_columns)?, deletes.as_ref()).await?;
             if !upserter.is_full() {
                 continue;

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter;
 use arrow::row::{RowConverter, Rows, SortField};
 use hive_acid_orc::{Field, Scalar, Type};
 
@@ -120,6 +121,17 @@ impl Keys {
         for field in &self.key {
             if column(rows, field)?.null_count() > 0 {
                 return Err(Error::invalid(format_args!("column {} is part of the key, but has no value", field.name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// A delete would look for its key in the null partition, and find nothing.
+    pub fn check_placed(&self, rows: &RecordBatch, deletes: &BooleanArray) -> Result<()> {
+        for field in self.partition_columns.iter().filter(|_| !self.is_table_wide) {
+            if filter(&column(rows, field)?, deletes)?.null_count() > 0 {
+                let lack = format!("a record that deletes has no {}", field.name);
+                return Err(Error::invalid(lack + ", which it needs without --key-scope table"));
             }
         }
         Ok(())

@@ -47,6 +47,7 @@ pub struct Verdict {
 impl Pending {
     pub fn add(&mut self, keys: &Keys, rows: RecordBatch, deletes: Option<&BooleanArray>) -> Result<()> {
         keys.check_present(&rows)?;
+        deletes.map(|deletes| keys.check_placed(&rows, deletes)).transpose()?;
         let (encoded, is_unranked, mut key) = (keys.encode(&rows)?, keys.unranked(&rows)?, Vec::new());
         for row in 0..rows.num_rows() {
             encoded.key(row, &mut key);
