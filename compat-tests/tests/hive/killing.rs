@@ -174,8 +174,7 @@ fn kill_at_random(ground: &mut impl Ground, in_ci: usize) {
 }
 
 pub fn scenario() -> Scenario {
-    let feature =
-        "feature Faults: after `kill -9` of any command the table is the old or the new one, and work goes on";
+    let feature = "feature Faults: after `kill -9` of a write, a compaction or a migration, the table is the old or the new one, and work goes on";
     Scenario::of_code("kills", feature, |workspace| {
         let metastore = Subject::on_hive(&workspace.judge.metastore(), "kills_timeout");
         kill_at_random(&mut OnHive(workspace, metastore), WORKS.len());

@@ -1,9 +1,10 @@
 //! Which warehouse a command works on.
 
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use hive_acid::internal::locked;
 use hive_acid::{
     Address, Error, ErrorKind, Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot,
     Storage, TableDirectory, Warehouse,
@@ -35,12 +36,12 @@ impl Context {
 
     /// Has the first signal call `stop`, and leave the command to end by itself.
     pub fn on_signal(&self, stop: impl FnOnce() + Send + 'static) {
-        *self.graceful_stop.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(stop));
+        *locked(&self.graceful_stop) = Some(Box::new(stop));
     }
 
     /// Tells whether the command has taken the signal.
     pub fn stop_gracefully(&self) -> bool {
-        self.graceful_stop.lock().unwrap_or_else(PoisonError::into_inner).take().map(|stop| stop()).is_some()
+        locked(&self.graceful_stop).take().map(|stop| stop()).is_some()
     }
 
     fn settings(&self, reads_site: bool) -> Result<Settings> {

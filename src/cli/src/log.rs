@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use hive_acid::internal::locked;
 use indicatif::{ProgressBar, WeakProgressBar};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -16,7 +17,7 @@ static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 
 /// Keeps lines from running into this bar.
 pub fn write_above(bar: &ProgressBar) {
-    *BAR.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.downgrade());
+    *locked(&BAR) = Some(bar.downgrade());
 }
 
 struct StandardError;
@@ -24,7 +25,7 @@ struct StandardError;
 impl Write for StandardError {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let write = || io::stderr().write_all(bytes).map(|()| bytes.len());
-        let bar = BAR.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(WeakProgressBar::upgrade);
+        let bar = locked(&BAR).as_ref().and_then(WeakProgressBar::upgrade);
         bar.map_or_else(write, |bar| bar.suspend(write))
     }
 

@@ -12,7 +12,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hive_acid::format::{Encoder, OutputFormat, display_value};
 use hive_acid::internal::hive_type;
-use hive_acid::{Error, ErrorKind, Field, Form, Result, Type};
+use hive_acid::{Error, Field, Form, Result};
 
 use crate::args::{Format, Output, misuse};
 
@@ -157,9 +157,7 @@ pub fn aligned<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [St
 }
 
 /// A pipe can block for ever, and Ctrl-C must still be heard.
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::new(ErrorKind::Failed, error))?
-}
+pub use hive_acid::internal::off_thread;
 
 /// Standard output. It notes when its reader has left.
 struct Pipe(Arc<AtomicBool>);
@@ -227,8 +225,7 @@ impl<W: Write> Grid<W> {
             .load_preset(presets::ASCII_FULL_CONDENSED)
             .set_header(self.fields.iter().map(|field| &field.name))
             .add_rows(self.rows.drain(..));
-        let is_number = |ty: &Type| ty.is_integer() || matches!(ty, Type::Float | Type::Double | Type::Decimal { .. });
-        for (column, _) in table.column_iter_mut().zip(&self.fields).filter(|(_, field)| is_number(&field.ty)) {
+        for (column, _) in table.column_iter_mut().zip(&self.fields).filter(|(_, field)| field.ty.is_number()) {
             column.set_cell_alignment(CellAlignment::Right);
         }
         self.printed = true;

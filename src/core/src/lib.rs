@@ -109,7 +109,7 @@ pub mod internal {
     pub use crate::metastore::hive::sasl::{Kerberos, Mechanism};
     pub use crate::metastore::hive::tls::Tls;
     pub use crate::schema::scalar::at as scalar_at;
-    pub use crate::schema::text::{parse_leniently, print_column};
+    pub use crate::schema::text::{parse_leniently, print_column, printable};
     pub use crate::schema::{arrow_schema, batch, conform, convert, hive_type, row_id_field, store};
     pub use crate::storage::{Entry, FileReader, WriteFile};
     pub use crate::table::{canonical_partition, partition_names, partition_values};

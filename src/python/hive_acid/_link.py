@@ -25,6 +25,7 @@ class Access:
     trust_buckets: bool = False
     auto_compaction: bool = True
     lock_timeout: float = 300.0
+    call_timeout: float = 600.0
     write_memory: int = 256 << 20
 
     def to_json(self) -> str:

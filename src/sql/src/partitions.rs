@@ -2,14 +2,13 @@
 
 use std::cmp::Ordering::Equal;
 
+use hive_acid::internal::NULL_PARTITION;
 use hive_acid::internal::{conform, parse_partition_name, partition_name, scalar_at};
 use hive_acid::{Conversion, Error, ErrorKind, Field, Result, Table};
 
 use crate::error::invalid;
 use crate::syntax::{PartitionSpec, PartitionTest};
 use crate::values::text;
-
-const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The columns that are named, in the table's order, with their values.
 fn values<'a>(table: &Table, spec: &'a PartitionSpec) -> Result<Vec<(Field, &'a str)>> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hive_acid::internal::printable;
 use hive_acid::{Cursor, Error, ErrorKind, Evidence, Result, Table, WriteRecord};
 use tokio::sync::Notify;
 
@@ -90,7 +91,7 @@ pub async fn history(arguments: History, context: &Context) -> Result<()> {
     let events = |kind: usize| numbers(writes.iter().map(|write| write.events.map(|counts| counts[kind] as i64)));
     let result = [
         ("write_id", numbers(writes.iter().map(|write| Some(write.write_id)))),
-        ("time", texts(writes.iter().map(|write| humantime::format_rfc3339_millis(write.time)))),
+        ("time", texts(writes.iter().map(|write| humantime::format_rfc3339_millis(printable(write.time))))),
         ("evidence", texts(writes.iter().map(|write| write.evidence))),
         ("operation", texts(writes.iter().map(operation))),
         ("inserted", events(0)),

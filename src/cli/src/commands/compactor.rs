@@ -22,7 +22,7 @@ pub async fn run(mut arguments: args::Compactor, context: &Context) -> Result<()
     let (warehouse, mut options) = (context.warehouse().await?, CompactorOptions::default());
     (options.databases, options.workers, options.windows) = (arguments.databases, arguments.workers, arguments.windows);
     (options.retain, options.major_interval) = (arguments.retain, arguments.major_interval);
-    (options.verification, options.backoff) = (arguments.check.verify, arguments.interval * 2);
+    (options.verification, options.backoff) = (arguments.check.verify, arguments.interval.saturating_mul(2));
     if arguments.once {
         options.patience = context.lock_timeout();
     }

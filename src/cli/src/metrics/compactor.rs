@@ -1,9 +1,10 @@
 //! The metrics of the compactor.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
+use hive_acid::internal::locked;
 use hive_acid::{Pass, Result};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -45,7 +46,7 @@ impl Monitor {
     }
 
     pub fn record(&self, outcome: &Result<Pass>, took: Duration) {
-        *self.fault.lock().unwrap_or_else(PoisonError::into_inner) = outcome.as_ref().err().map(ToString::to_string);
+        *locked(&self.fault) = outcome.as_ref().err().map(ToString::to_string);
         self.passes.get_or_create(&[("outcome", if outcome.is_ok() { "done" } else { "failed" }.to_owned())]).inc();
         let Ok(pass) = outcome else { return };
         for (_, done) in &pass.compactions {
@@ -65,6 +66,6 @@ impl Monitor {
 
     pub fn serve(&self, address: SocketAddr) -> Result<SocketAddr> {
         let fault = Arc::clone(&self.fault);
-        super::serve(address, self.registry(), move || fault.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        super::serve(address, self.registry(), move || locked(&fault).clone())
     }
 }

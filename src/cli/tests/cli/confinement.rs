@@ -46,7 +46,9 @@ fn a_new_table_cannot_be_put_over_another_or_over_the_catalog() {
 #[test]
 fn nothing_is_removed_behind_a_linked_partition() {
     for link in ["a=1", "a=1/b=1"] {
-        let (sandbox, kept) = with_neighbour();
+        let sandbox = with_neighbour().0;
+        sandbox.write("w/kept/a=1/_hive_acid_txn_1_0/bucket_00000", "another's unfinished work");
+        let kept = files(&sandbox.path("w/kept"));
         sandbox.sql(
             "CREATE TABLE t LIKE kept; INSERT INTO t VALUES (1, 1, 1); INSERT INTO t VALUES (2, 1, 1), (3, 2, 2);
              ALTER TABLE t COMPACT 'major'",

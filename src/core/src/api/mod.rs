@@ -1,4 +1,4 @@
-//! The handles that programs use. They are thin: the work is done by the modules below.
+//! The handles that programs use, and the protocols that join transactions to files.
 
 mod activity;
 mod alter;

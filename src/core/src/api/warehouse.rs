@@ -1,10 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Table, TransactionBuilder};
-use crate::blocking;
+use crate::blocking::{self, locked};
 use crate::config::{Address, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::embedded::EmbeddedConnector;
@@ -113,14 +113,9 @@ impl Warehouse {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
         self.client.call(move |metastore| metastore.drop_database(&name)).await?;
-        // It may be where other databases have their tables.
-        if let (Some(location), storage) = (location, self.storage.clone())
-            && self.is_empty(location.clone()).await.unwrap_or(false)
-            && let Err(error) = blocking::run(move || storage.remove(&location)).await
-        {
-            tracing::warn!("the database is dropped, but its empty directory stays: {error}");
-        }
-        Ok(())
+        // It stays if it is also where others have their files.
+        let storage = self.storage.clone();
+        blocking::run(move || Ok(location.and_then(|own| storage.remove_empty(&own).ok()))).await.map(drop)
     }
 
     async fn is_empty(&self, directory: Location) -> Result<bool> {
@@ -214,9 +209,9 @@ impl Warehouse {
     pub async fn flush(&self) -> Result<()> {
         self.finish_compactions().await;
         let silent = |_| Error::new(ErrorKind::Unavailable, format_args!("{self} does not answer"));
-        let clients = Vec::from_iter(blocking::locked(&self.roles).values().chain([&self.client]).cloned());
+        let clients = Vec::from_iter(locked(&self.roles).values().chain([&self.client]).cloned());
         let drained = futures::future::try_join_all(clients.iter().map(Client::drain));
-        let drained = tokio::time::timeout(2 * self.settings.connect_timeout, drained).await;
+        let drained = tokio::time::timeout(self.settings.connect_timeout.saturating_mul(2), drained).await;
         let drained = drained.map_err(silent).flatten().map(drop);
         let unknown = |txn| {
             Error::new(
@@ -228,7 +223,7 @@ impl Warehouse {
     }
 
     pub(super) fn unanswered(&self) -> MutexGuard<'_, BTreeSet<i64>> {
-        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.unanswered)
     }
 
     #[doc(hidden)]

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::ORIGINALS;
 use crate::layout::names::{DirectoryKind, DirectoryName};
 use crate::scan::files::PartitionFiles;
 use crate::scan::listing::Listing;
-
-const ORIGINALS: &str = "originals";
 
 /// How many files each has, by its name. Those with none are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

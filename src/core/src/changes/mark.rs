@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::ORIGINALS;
 use crate::layout::ValidIds;
 use crate::layout::names::DirectoryName;
 use crate::storage::Entry;
-
-const ORIGINALS: &str = "originals";
 
 /// What a snapshot reads in one partition. Migrations store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,3 +13,6 @@ pub use footing::Footing;
 pub use history::{Evidence, Point, WriteRecord, merge_records, records_of_partition, writes_until};
 pub use mark::{Drift, Mark};
 pub use window::Window;
+
+/// What cursors and marks store in place of a directory's name, for the files that are in none.
+const ORIGINALS: &str = "originals";

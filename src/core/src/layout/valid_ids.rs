@@ -9,10 +9,25 @@ use crate::error::{Error, Result};
 ///
 /// It parses from, and prints as, `HWM[:OPEN,…[:ABORTED,…]]`, or `all`.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Stored")]
 pub struct ValidIds {
     high_watermark: i64,
     open: BTreeSet<i64>,
     aborted: BTreeSet<i64>,
+}
+
+/// In a file, the lists may overlap or pass the watermark.
+#[derive(serde::Deserialize)]
+struct Stored {
+    high_watermark: i64,
+    open: Vec<i64>,
+    aborted: Vec<i64>,
+}
+
+impl From<Stored> for ValidIds {
+    fn from(Stored { high_watermark, open, aborted }: Stored) -> Self {
+        Self::new(high_watermark, open, aborted)
+    }
 }
 
 impl ValidIds {
@@ -157,6 +172,12 @@ impl fmt::Display for ValidIds {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stored_lists_that_overlap_count_once() {
+        let ids: ValidIds = serde_json::from_str(r#"{"high_watermark": 2, "open": [1, 9], "aborted": [1]}"#).unwrap();
+        assert_eq!((ids.count_valid(1..=9), ids.to_string()), (1, "2::1".to_owned()));
+    }
 
     #[test]
     fn text_survives() {

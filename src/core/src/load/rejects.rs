@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+use crate::blocking::locked;
 use crate::error::{At, Error, Result};
 
 #[derive(Clone)]
@@ -36,7 +37,7 @@ impl Rejects {
 
     /// Makes the rows durable, and counts them. Call it before committing the others.
     pub fn finish(&self) -> Result<u64> {
-        let (file, rows) = &mut *self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        let (file, rows) = &mut *locked(&self.output);
         file.flush().at(self.path.display())?;
         if file.get_ref().metadata()?.is_file() {
             file.get_ref().sync_all().at(self.path.display())?;
@@ -61,7 +62,7 @@ impl Sieve {
     pub fn reject(&self, row: BadRow) -> Result<()> {
         let Some(Rejects { path, output }) = &self.rejects else { return Err(self.failure(row)) };
         let BadRow { place, column, cause, record } = row;
-        let (file, rows) = &mut *output.lock().unwrap_or_else(PoisonError::into_inner);
+        let (file, rows) = &mut *locked(&output);
         *rows += 1;
         let line = json!({"file": self.file, self.unit: place, "column": column, "error": cause}).to_string();
         writeln!(file, "{},\"record\":{record}}}", line.strip_suffix('}').unwrap_or(&line)).at(path.display())

@@ -68,10 +68,6 @@ pub fn is_ambiguity(cause: &str) -> bool {
     [MARK_FLAG, ORDER_FLAG].iter().any(|flag| cause.ends_with(&format!("give {flag}")))
 }
 
-fn is_number(ty: &Type) -> bool {
-    ty.is_integer() || matches!(ty, Type::Float | Type::Double | Type::Decimal { .. })
-}
-
 fn is_time(ty: &Type) -> bool {
     matches!(ty, Type::Date | Type::Timestamp | Type::Instant)
 }
@@ -99,7 +95,7 @@ impl Spelling {
     /// Takes the first value that can be read only one way as the rule.
     pub fn learn(&mut self, texts: &BinaryArray, ty: &Type) {
         let mut texts = texts.iter().flatten().filter_map(|text| str::from_utf8(text.trim_ascii()).ok());
-        if is_number(ty) && self.mark.is_none() {
+        if ty.is_number() && self.mark.is_none() {
             self.mark =
                 texts.filter(|text| text.contains(['.', ','])).find_map(|text| number_readings(text).evidence());
         } else if is_time(ty) && self.order.is_none() {
@@ -113,7 +109,7 @@ impl Spelling {
     pub fn assume_the_usual(&mut self, texts: &BinaryArray, ty: &Type) {
         let has_dot =
             |within: usize| texts.iter().flatten().any(|text| text.iter().take(within).any(|&byte| byte == b'.'));
-        if is_number(ty) && self.mark.is_none() && !self.doubts_points && has_dot(usize::MAX) {
+        if ty.is_number() && self.mark.is_none() && !self.doubts_points && has_dot(usize::MAX) {
             self.mark = Some(DecimalMark::Point);
         } else if is_time(ty) && self.order.is_none() && has_dot(3) {
             self.order = Some(DateOrder::DayFirst);
@@ -124,8 +120,8 @@ impl Spelling {
     fn is_hives(&self, text: &[u8], ty: &Type) -> bool {
         let only = |other: fn(u8) -> bool| text.iter().all(|&byte| byte.is_ascii_digit() || other(byte));
         match ty {
-            _ if is_number(ty) && self.mark == Some(DecimalMark::Point) => only(|byte| matches!(byte, b'-' | b'.')),
-            _ if is_number(ty) => only(|byte| byte == b'-'),
+            _ if ty.is_number() && self.mark == Some(DecimalMark::Point) => only(|byte| matches!(byte, b'-' | b'.')),
+            _ if ty.is_number() => only(|byte| byte == b'-'),
             Type::Date => text.len() == 10 && text[4] == b'-',
             _ => is_time(ty) && text.len() == 19 && text[4] == b'-' && only(|byte| b"-: T".contains(&byte)),
         }
@@ -135,7 +131,7 @@ impl Spelling {
     pub fn respell<'a>(&self, text: &'a str, ty: &Type) -> Result<Cow<'a, str>, String> {
         let respelled = match ty {
             _ if self.is_hives(text.as_bytes(), ty) => None,
-            _ if is_number(ty) => number_readings(text).under(self.mark, MARK_FLAG)?,
+            _ if ty.is_number() => number_readings(text).under(self.mark, MARK_FLAG)?,
             Type::Date => date_readings(text).under(self.order, ORDER_FLAG)?.map(|reading| {
                 let midnight =
                     reading.split_once(' ').filter(|(_, time)| time.bytes().all(|byte| b"0:.Z".contains(&byte)));

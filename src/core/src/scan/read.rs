@@ -1,10 +1,11 @@
 //! What a scan wants of each file.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::ArrayRef;
 use hive_acid_orc::{Field, Form, Losses, Type, present};
 
+use crate::blocking::locked;
 use crate::error::Result;
 use crate::events::Events;
 use crate::layout::ValidIds;
@@ -56,7 +57,7 @@ impl Reading {
 
     /// Warns once of each kind of loss.
     pub fn report(&self, losses: Losses) {
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reported = locked(&self.reported);
         if losses.timestamp_digits && !reported.timestamp_digits {
             tracing::warn!("timestamps are shown in microseconds, and some have more digits; `scan` prints them all");
         }

@@ -36,7 +36,6 @@ pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion)
     if array.null_count() == array.len() {
         return Ok(new_null_array(&target, array.len()));
     }
-    let is_number = |ty: &Type| ty.is_integer() || matches!(ty, Type::Float | Type::Double | Type::Decimal { .. });
     match (from, to) {
         _ if from.is_nested() && to.is_nested() => nested(array, from, to, conversion),
         (Type::Char(_), _) if !to.is_nested() => parse_column(&unpadded(array.as_binary()), to),
@@ -47,7 +46,7 @@ pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion)
         (Type::Float, Type::Double) if conversion == (Conversion::Evolution { floats_by_text: true }) => {
             parse_column(&print_column(array, from), to)
         }
-        _ if is_number(from) && is_number(to) => number(array, from, to, conversion),
+        _ if from.is_number() && to.is_number() => number(array, from, to, conversion),
         // The first of these is a timestamp that is in the stored form already.
         (
             Type::Decimal { precision: 38, scale: 9 } | Type::Timestamp | Type::Instant,

@@ -18,6 +18,7 @@ pub fn check_file_system(storage: &Storage, root: &Location) {
     // A rename never replaces or nests.
     assert_eq!(storage.rename(&from, &to).unwrap_err().kind(), ErrorKind::AlreadyExists);
     assert_eq!(storage.rename(&from.join("empty"), &from.join("file")).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    drop(storage.remove_empty(&from));
     // A removal spares a name that only starts with its own.
     storage.remove(&root.join("a b/p")).and_then(|()| storage.remove(&from.join("fil"))).unwrap();
     storage.remove(&to).and_then(|()| storage.remove(&to)).unwrap();

@@ -176,6 +176,10 @@ impl FileSystem for Hdfs {
     fn remove(&self, location: &Location) -> Result<()> {
         self.at(location, async |client, path| client.delete(&path, true).await).map(drop)
     }
+
+    fn remove_empty(&self, directory: &Location) -> Result<()> {
+        self.at(directory, async |client, path| client.delete(&path, false).await).map(drop)
+    }
 }
 
 struct Reader(Arc<FileReader>, Bridge);

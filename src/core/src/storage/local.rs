@@ -90,6 +90,10 @@ impl FileSystem for LocalFileSystem {
         let path = path(location)?;
         Ok(if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?)
     }
+
+    fn remove_empty(&self, directory: &Location) -> Result<()> {
+        Ok(fs::remove_dir(path(directory)?)?)
+    }
 }
 
 impl ReadFile for File {

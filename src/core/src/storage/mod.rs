@@ -15,12 +15,13 @@ mod s3;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 pub use location::Location;
 
+use crate::blocking::locked;
 use crate::config::Settings;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::layout::names::is_hidden;
@@ -66,6 +67,10 @@ pub trait FileSystem: Send + Sync {
     fn rename(&self, from: &Location, to: &Location) -> Result<()>;
     /// Removes a file or a whole directory, and follows no link.
     fn remove(&self, location: &Location) -> Result<()>;
+    /// Fails if it has anything in it. Where that cannot be made sure in one step, it stays.
+    fn remove_empty(&self, _directory: &Location) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub trait ReadFile: Send + Sync {
@@ -143,8 +148,7 @@ impl Storage {
             "s3a" => Ok(Arc::new(s3::S3::connect(root, &self.settings)?) as _),
             scheme => Err(Error::unsupported(format_args!("the file system '{scheme}'"))),
         };
-        let (root, mut connected) =
-            (location.root_and_path().0, self.connected.lock().unwrap_or_else(PoisonError::into_inner));
+        let (root, mut connected) = (location.root_and_path().0, locked(&self.connected));
         if !connected.contains_key(root) {
             connected.insert(root.to_owned(), connect(root).at(location)?);
         }
@@ -216,8 +220,7 @@ impl Storage {
     }
 
     /// The files among and below `entries` that are not hidden, sorted by their whole path.
-    #[doc(hidden)]
-    pub fn visible_files(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
+    pub(crate) fn visible_files(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
         let mut files = Vec::new();
         while let Some(entry) = entries.pop() {
             match (is_hidden(&entry.name), entry.is_directory) {
@@ -278,6 +281,10 @@ impl Storage {
             return Err(Error::unsupported(format_args!("moving files here from {from}")).at(to));
         }
         self.file_system(from)?.rename(from, to).at(to)
+    }
+
+    pub(crate) fn remove_empty(&self, directory: &Location) -> Result<()> {
+        self.file_system(directory)?.remove_empty(directory).at(directory)
     }
 
     /// What is not there counts as removed.

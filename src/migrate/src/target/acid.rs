@@ -15,8 +15,17 @@ use crate::state::{Moved, Partitions, State, Step};
 use crate::{Action, partition};
 
 /// The properties that start so are carried over. The others describe the old table's files or its cluster.
-const CARRIED: [&str; 6] =
-    ["comment", "orc.compress", "orc.bloom.", "orc.stripe.size", "orc.row.index.stride", "hive-acid.upsert."];
+const CARRIED: [&str; 9] = [
+    "comment",
+    "orc.compress",
+    "orc.bloom.",
+    "orc.stripe.size",
+    "orc.row.index.stride",
+    "orc.create.index",
+    "orc.write.format",
+    "orc.dictionary.key.threshold",
+    "hive-acid.upsert.",
+];
 
 pub struct AcidTarget {
     entry: CatalogEntry,

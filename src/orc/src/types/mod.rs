@@ -102,6 +102,11 @@ impl Type {
         matches!(self, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt)
     }
 
+    /// Whether it is an integer, a float, a double or a decimal.
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || matches!(self, Self::Float | Self::Double | Self::Decimal { .. })
+    }
+
     /// The ORC column id and the type that a path of child positions leads to, with `self` as column 0.
     pub fn locate(&self, path: &[usize]) -> Option<(u32, &Type)> {
         path.iter().try_fold((0, self), |(id, ty), &position| {

@@ -39,6 +39,7 @@ _OF_ACCESS: dict[str, Callable[[str], Any]] = {
     "trust_buckets": _flag,
     "auto_compaction": _flag,
     "lock_timeout": float,
+    "call_timeout": float,
     "write_memory": _positive,
 }
 _PARSERS: dict[str, Callable[[str], Any]] = _OF_ACCESS | {

@@ -93,7 +93,6 @@ impl ScalarUDFImpl for CastFunction {
 
 /// An integer that does not fit is an error here, where Hive gives its low bits.
 fn hive_cast(values: &ArrayRef, from: &Type, to: &Type) -> hive_acid::Result<ArrayRef> {
-    let is_number = |ty: &Type| ty.is_integer() || matches!(ty, Type::Float | Type::Double | Type::Decimal { .. });
     let texts = |change: &dyn Fn(&[u8]) -> Vec<u8>| {
         print_column(values, from).iter().map(|text| text.map(change)).collect::<BinaryArray>()
     };
@@ -109,11 +108,11 @@ fn hive_cast(values: &ArrayRef, from: &Type, to: &Type) -> hive_acid::Result<Arr
         (Type::Binary, _) if to.is_text() => parse_leniently(values.as_binary(), to),
         (Type::Boolean, _) if to.is_text() => parse_leniently(&texts(&|text| text.to_ascii_uppercase()), to),
         (_, _) if to.is_text() && !from.is_nested() => parse_leniently(&print_column(values, from), to),
-        (Type::Boolean, _) if is_number(to) => hive_cast(&cast(values, &DataType::Int8)?, &Type::TinyInt, to),
-        (_, Type::Boolean) if is_number(from) => Ok(cast(&cast(values, &DataType::Float64)?, &DataType::Boolean)?),
+        (Type::Boolean, _) if to.is_number() => hive_cast(&cast(values, &DataType::Int8)?, &Type::TinyInt, to),
+        (_, Type::Boolean) if from.is_number() => Ok(cast(&cast(values, &DataType::Float64)?, &DataType::Boolean)?),
         // Hive goes through the shortest text, so that 1.005 is rounded as it is written.
-        (_, Type::Decimal { .. }) if is_number(from) => parse_leniently(&print_column(values, from), to),
-        (_, Type::Timestamp) if is_number(from) => Err(unsupported("a cast of a number to a timestamp")),
+        (_, Type::Decimal { .. }) if from.is_number() => parse_leniently(&print_column(values, from), to),
+        (_, Type::Timestamp) if from.is_number() => Err(unsupported("a cast of a number to a timestamp")),
         _ => convert(values, from, to, Conversion::Rounding).map_err(|bad| bad.error),
     }
 }

@@ -8,6 +8,7 @@ use crate::api::{Table, Warehouse};
 use crate::compact::policy::Thresholds;
 use crate::error::Result;
 use crate::metastore::{CompactionRecord, POOL, state};
+use crate::schema::text::printable;
 use crate::txn::Readers;
 
 const CHECK: &str = "compaction";
@@ -15,8 +16,7 @@ const CHECK: &str = "compaction";
 const LONG: Duration = Duration::from_secs(3600);
 
 fn since(time: Option<SystemTime>) -> String {
-    let text = time.map(|time| humantime::format_rfc3339_seconds(time).to_string());
-    text.map_or(String::new(), |text| format!(", since {text}"))
+    time.map_or(String::new(), |time| format!(", since {}", humantime::format_rfc3339_seconds(printable(time))))
 }
 
 fn abort(txn: i64) -> String {

@@ -1,6 +1,5 @@
 //! The compactions that writes to the embedded warehouse start.
 
-use std::sync::PoisonError;
 use std::time::{Duration, SystemTime};
 
 use super::clean::Rules;
@@ -8,7 +7,7 @@ use super::job::Survey;
 use super::{AUTOMATIC_RETENTION, CompactOptions};
 use crate::api::snapshot::locate;
 use crate::api::{Table, Warehouse};
-use crate::blocking;
+use crate::blocking::{self, locked};
 use crate::compact::cleaner::removable;
 use crate::error::{ErrorKind, Result};
 use crate::layout::select::View;
@@ -18,7 +17,7 @@ use crate::txn::Txn;
 impl Warehouse {
     /// `written` has the partitions of each table that `txn` has committed changes to.
     pub(in crate::api) fn maintain_later(&self, txn: &Txn, written: Vec<(TableName, Vec<String>)>) {
-        let mut tasks = self.background.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tasks = locked(&self.background);
         tasks.retain(|task| !task.is_finished());
         for (name, partitions) in written.into_iter().filter(|_| self.is_embedded && self.settings.auto_compaction) {
             let Ok(own) = txn.table(&name) else { continue };
@@ -42,7 +41,7 @@ impl Warehouse {
 
     /// Waits for the compactions that commits to the embedded warehouse have started. One that is cut off loses nothing.
     pub async fn finish_compactions(&self) {
-        let tasks = std::mem::take(&mut *self.background.lock().unwrap_or_else(PoisonError::into_inner));
+        let tasks = std::mem::take(&mut *locked(&self.background));
         futures::future::join_all(tasks).await;
     }
 }

@@ -152,7 +152,10 @@ impl Table {
         let own_partitions = partitions.clone();
         let above = blocking::run(move || {
             storage.check_atomic_rename(&root, "cleaning")?;
-            if is_partitioned { entries_above_partitions(&storage, &root, &own_partitions) } else { Ok(Vec::new()) }
+            let mut above =
+                if is_partitioned { entries_above_partitions(&storage, &root, &own_partitions)? } else { Vec::new() };
+            above.retain(|entry| entry.location.check_unlinked_below(&root).is_ok());
+            Ok(above)
         })
         .await?;
         let mut busy = self.queue_entries().await?;

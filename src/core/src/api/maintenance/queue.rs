@@ -138,7 +138,13 @@ impl Table {
                 Some(txn) if txns.is_aborted(txn) => Ending::Failed,
                 // One of the shared pool may be waiting for us.
                 None if entry.pool.as_deref() != Some(POOL)
-                    || age > 2 * self.warehouse.settings.lock_timeout.max(client.capabilities().txn_timeout) =>
+                    || age
+                        > self
+                            .warehouse
+                            .settings
+                            .lock_timeout
+                            .max(client.capabilities().txn_timeout)
+                            .saturating_mul(2) =>
                 {
                     Ending::Failed
                 }

@@ -2,11 +2,12 @@
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::sasl::Mechanism;
 use super::tls::Tls;
+use crate::blocking::locked;
 use crate::error::{Error, Result};
 
 pub const LONGEST_REPLY: u32 = 512 << 20;
@@ -99,16 +100,16 @@ struct Shared(Arc<Mutex<Box<dyn Duplex>>>);
 
 impl Read for Shared {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).read(buffer)
+        locked(&self.0).read(buffer)
     }
 }
 
 impl Write for Shared {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).write(bytes)
+        locked(&self.0).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).flush()
+        locked(&self.0).flush()
     }
 }

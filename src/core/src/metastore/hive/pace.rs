@@ -1,8 +1,10 @@
 //! Spreads calls out.
 
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use crate::blocking::locked;
 
 /// One for all the connections of a warehouse.
 #[derive(Debug)]
@@ -19,7 +21,7 @@ impl Pace {
 
     /// Takes the next free moment, and tells how long it is from `now`.
     pub fn reserve(&self, now: Instant) -> Duration {
-        let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = locked(&self.next);
         let own = now.max(*next);
         *next = own + self.gap;
         own - now

@@ -4,12 +4,19 @@ mod lenient;
 mod parse;
 mod print;
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 pub use lenient::parse_leniently;
 pub use parse::{excerpt, parse_column};
 pub use print::{print, print_column, printed};
 
 pub const NANOS_PER_SECOND: i128 = 1_000_000_000;
 pub const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
+
+/// `humantime` panics on a time before 1970 or after 9999, which a file or a Metastore can give.
+pub fn printable(time: SystemTime) -> SystemTime {
+    time.clamp(UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(253_402_300_799))
+}
 
 #[cfg(test)]
 mod tests {
