@@ -62,7 +62,7 @@ impl Sieve {
     pub fn reject(&self, row: BadRow) -> Result<()> {
         let Some(Rejects { path, output }) = &self.rejects else { return Err(self.failure(row)) };
         let BadRow { place, column, cause, record } = row;
-        let (file, rows) = &mut *locked(&output);
+        let (file, rows) = &mut *locked(output);
         *rows += 1;
         let line = json!({"file": self.file, self.unit: place, "column": column, "error": cause}).to_string();
         writeln!(file, "{},\"record\":{record}}}", line.strip_suffix('}').unwrap_or(&line)).at(path.display())
