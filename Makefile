@@ -8,7 +8,7 @@ AGAINST_HIVE := cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 
-.PHONY: help test lint images readers python spark3 binary soak bench release-check check-libhdfs check-spark check-wheel fixtures compatibility thrift
+.PHONY: help test lint images readers python spark3 binary api soak fuzz bench dist release-check check-dist check-libhdfs check-spark check-wheel fixtures compatibility thrift
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -52,7 +52,13 @@ soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), 
 bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
 	compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
 
-release-check: check-spark check-wheel check-libhdfs ## Run the three checks below, which are too slow for CI
+dist: ## Build an archive and a wheel in dist/ that need only glibc 2.17
+	release/build
+
+release-check: check-dist check-spark check-wheel check-libhdfs ## Run the four checks below, which are too slow for CI
+
+check-dist: dist ## Check the symbols of what `make dist` builds, and run the tour from it and from `cargo install --git`
+	release/check dist && release/check git
 
 check-spark: images spark3 ## Run Spark 4 as a standalone cluster on each Hive, and Spark 3 with Hudi
 	HIVE_ACID_SPARK=1 $(AGAINST_HIVE) --test-threads 1 ::spark
