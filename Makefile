@@ -1,5 +1,6 @@
 IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
 SEEDS ?= 100..140
+FUZZ_SECONDS ?= 600
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
 PYTEST = cd src/python/tests && PYTHONPATH=$(CURDIR)/src/python PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
@@ -13,15 +14,17 @@ WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-test: images readers python ## Run every test, those against Hive included (needs Docker, a JDK, Maven and Python)
+test: images readers python ## Run every test, those against Hive included (needs Docker, a JDK, Maven, Python and strace)
 	cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+	api/check
 	$(call PYTEST,python) --ignore test_hudi.py --ignore test_spark_kills.py
 
 lint: ## Check formatting and types, and run Clippy and Ruff with warnings denied (needs ruff and mypy)
 	ruff format --check && ruff check
 	mypy
-	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --features $(LIBHDFS) -- -D warnings
+	cargo fmt --all --check && cargo fmt --manifest-path api/Cargo.toml --check
+	cargo clippy --manifest-path api/Cargo.toml -- -D warnings
+	cargo clippy --workspace --all-targets --features $(LIBHDFS),hive-acid-fuzz/libfuzzer -- -D warnings
 
 images: ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
 	@for image in $(IMAGES); do docker/build-image $$image || exit; done
@@ -44,10 +47,18 @@ spark3: python
 binary:
 	cargo build --workspace --all-targets
 
-soak: images binary ## Run many random scenarios on each Hive (SEEDS=FROM..TO), 2,000 histories, and the service on 4,000 tables
+api: ## List the public Rust interface in api/ again
+	api/check --update
+
+soak: images binary ## Run 10,000 simulations, 200 kills and many random scenarios on each Hive (SEEDS=FROM..TO), and more
+	HIVE_ACID_SIMULATIONS=0..10000 cargo test --workspace --test library no_seed
+	HIVE_ACID_KILLS=200 $(AGAINST_HIVE) ::kills
 	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) seed-
 	HIVE_ACID_HISTORIES=2000 cargo test --workspace --test library replaying
 	HIVE_ACID_TABLES=4000 cargo test --workspace --test library an_idle_pass
+
+fuzz: ## Fuzz each parser for FUZZ_SECONDS (ONLY="orc hiveql" for some)
+	fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
 bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
 	compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
