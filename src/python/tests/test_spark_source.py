@@ -112,9 +112,9 @@ def test_a_job_is_one_transaction(spark, site, buckets):
 
     save(numbers(spark, 100, 160, 3).filter("part = 0"), site, table, "overwrite")
     assert site.rows("t") == as_rows(range(1, 60, 2), range(100, 160, 2))
-    # In both partitions, since Hive 4 refuses to compact a lone delta.
-    site.sql("DELETE FROM t WHERE id >= 130 OR id = 59")
-    assert site.rows("t") == as_rows(range(1, 59, 2), range(100, 130, 2))
+    # In both partitions, since Hive 4 refuses to compact a lone delta. Hive 3.1 fails if it skips a task's file.
+    site.sql("DELETE FROM t WHERE id >= 130 OR id = 1")
+    assert site.rows("t") == as_rows(range(3, 60, 2), range(100, 130, 2))
     if buckets:
         site.sql("CREATE TABLE judged (id bigint) CLUSTERED BY (id) INTO 3 BUCKETS STORED AS ORC " + site.acid)
         # With a SELECT, Hive 3.1 would hash as Hive 2 does.
@@ -122,7 +122,7 @@ def test_a_job_is_one_transaction(spark, site, buckets):
         bucket = "id, ROW__ID.bucketid" + ("" if site.generation == "2.3" else " DIV 65536")
         assert site.rows("t", bucket) == site.rows("judged", bucket)
     site.compact("t", table)
-    assert site.rows("t") == as_rows(range(1, 59, 2), range(100, 130, 2))
+    assert site.rows("t") == as_rows(range(3, 60, 2), range(100, 130, 2))
 
     save(numbers(spark, 7, 8, 2), site, table, "overwrite", partitionOverwriteMode="static")
     assert site.rows("t") == [(7, 1)]
