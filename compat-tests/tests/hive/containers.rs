@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,8 +20,12 @@ pub struct Containers {
     directory: TempDir,
 }
 
+/// They are below those that the kernel hands out, which any connection could take before a server has started.
 pub fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|socket| socket.local_addr().unwrap().port())
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Two runs on one machine start far apart.
+    let next = || (12_000 + (std::process::id() % 40 * 500 + TRIED.fetch_add(1, Relaxed)) % 20_000) as u16;
+    [(); N].map(|()| std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap())
 }
 
 impl Containers {
