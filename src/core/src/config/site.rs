@@ -129,7 +129,7 @@ impl Site {
     fn variable(&self, name: &str) -> Option<String> {
         let Some(variable) = name.strip_prefix("env.").or(name.strip_prefix("env:")) else {
             return if name.trim_start_matches("system:") == "user.name" {
-                Some(whoami::username())
+                whoami::username().ok()
             } else {
                 self.properties.get(name).map(|(value, _)| value.clone())
             };

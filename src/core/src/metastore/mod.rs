@@ -190,8 +190,10 @@ struct Identity {
 impl Identity {
     fn current() -> Self {
         Self {
-            user: without_quotes(&std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| whoami::username())),
-            host: without_quotes(&whoami::fallible::hostname().unwrap_or_else(|_| "localhost".into())),
+            user: without_quotes(
+                &std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".into()),
+            ),
+            host: without_quotes(&whoami::hostname().unwrap_or_else(|_| "localhost".into())),
             agent: format!("hive-acid {} pid {}", env!("CARGO_PKG_VERSION"), std::process::id()),
         }
     }
