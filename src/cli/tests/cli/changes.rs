@@ -4,9 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, json_lines, repository};
+use crate::sandbox::{Sandbox, json_lines, repository, send};
 
 fn with_rows() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -78,7 +79,7 @@ fn following_prints_each_commit_and_ends_well_on_a_signal() {
             [&json!(id), &json!("delete"), &json!(write)]
         );
     }
-    assert!(Command::new("kill").arg(follower.id().to_string()).status().unwrap().success());
+    send(Signal::TERM, &follower);
     assert!(follower.wait().unwrap().success());
     assert_eq!(changes(&sandbox, &["--cursor-file", "c"]), "");
 }

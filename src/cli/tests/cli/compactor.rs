@@ -2,12 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, repository};
+use crate::sandbox::{Sandbox, repository, send};
 
 fn with_work() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -55,7 +56,7 @@ fn it_logs_json_reports_its_health_and_stops_on_sigterm() {
     catalog.execute_batch("ALTER TABLE gone RENAME TO databases").unwrap();
     until("passed");
 
-    assert!(Command::new("kill").arg(service.id().to_string()).status().unwrap().success());
+    send(Signal::TERM, &service);
     assert_eq!(service.wait().unwrap().code(), Some(0));
     // It has kept the history, and left the other table alone.
     assert_eq!(["t", "u"].map(|table| std::fs::read_dir(sandbox.path("w").join(table)).unwrap().count()), [12, 11]);

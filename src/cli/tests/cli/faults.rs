@@ -1,12 +1,14 @@
-//! The machine fails the binary. These need `unshare`, `nsenter` and `strace`.
+//! The machine fails the binary. Some of these need `unshare`, `nsenter` and `strace`.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
 
+use rustix::process::Signal;
+
 use crate::processes::stalled_load;
-use crate::sandbox::{Sandbox, files};
+use crate::sandbox::{Sandbox, files, send};
 
 /// A warehouse on a small file system, which is mounted only for the processes that enter its namespace.
 struct SmallDisk {
@@ -64,6 +66,7 @@ fn last_line(output: &Output) -> String {
 }
 
 #[test]
+#[ignore = "needs user namespaces: `make test` runs it"]
 fn a_disk_that_fills_at_any_point_gives_an_error_and_loses_nothing() {
     let disk = SmallDisk::new();
     let ids = (1..=3000_i64).map(|id| format!("{}\n", id.wrapping_mul(0x5851_f42d_4c95_7f2d)));
@@ -90,6 +93,7 @@ fn a_disk_that_fills_at_any_point_gives_an_error_and_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs user namespaces: `make test` runs it"]
 fn a_read_only_directory_is_named_and_can_be_read() {
     let disk = SmallDisk::new();
     disk.ok("$ours compact t --minor && mount --bind w/t w/t && mount -o remount,bind,ro w/t");
@@ -125,9 +129,7 @@ fn a_writer_that_was_paused_past_its_timeout_commits_nothing() {
     let sandbox = Sandbox::new();
     sandbox.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (0)");
     let mut load = stalled_load(&sandbox, "overwrite", "id\n", "7\n");
-    let signal =
-        |name: &str| assert!(Command::new("kill").args([name, &load.id().to_string()]).status().unwrap().success());
-    signal("-STOP");
+    send(Signal::STOP, &load);
     // Ten minutes pass.
     let catalog = rusqlite::Connection::open(sandbox.path("w/.hive-acid/metastore.db")).unwrap();
     catalog
@@ -136,7 +138,7 @@ fn a_writer_that_was_paused_past_its_timeout_commits_nothing() {
     sandbox.ok(&["sql", "--lock-timeout", "5s", "UPDATE t SET id = 1"]);
     sandbox.ok(&["clean", "t"]);
     let before = files(&sandbox.path("w/t"));
-    signal("-CONT");
+    send(Signal::CONT, &load);
 
     assert_eq!(load.wait().unwrap().code(), Some(3));
     assert_eq!((sandbox.sql("SELECT * FROM t"), files(&sandbox.path("w/t"))), ("1".to_owned(), before));
@@ -173,6 +175,7 @@ fn check_syncs(sandbox: &Sandbox, arguments: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs strace: `make test` runs it"]
 fn files_and_their_directories_are_synced_before_the_catalog_is() {
     let sandbox = Sandbox::new();
     sandbox.sql("CREATE TABLE t (id int) PARTITIONED BY (a int, b int)");

@@ -21,6 +21,7 @@ fn every_command() {
 }
 
 #[test]
+#[ignore = "needs Bash: `make test` runs it"]
 fn bash_completes_a_command_and_its_flags() {
     let sandbox = Sandbox::new();
     let complete = |words: &str| {

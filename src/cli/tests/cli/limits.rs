@@ -9,8 +9,8 @@ use crate::sandbox::Sandbox;
 
 #[track_caller]
 fn refusal(sandbox: &Sandbox, arguments: &[&str]) -> String {
-    let mut command = Command::new("prlimit");
-    command.args(["--data=2000000000", env!("CARGO_BIN_EXE_hive-acid")]).args(arguments);
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -d 1953125 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_hive-acid")]).args(arguments);
     let output = command.current_dir(sandbox.path("")).env("HIVE_ACID_WAREHOUSE", "w").output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr).into_owned();
     assert_eq!(output.status.code(), Some(1), "{:.300}", error);

@@ -237,6 +237,7 @@ fn rejects_go_to_a_file_when_asked() {
 }
 
 #[test]
+#[ignore = "needs script, of util-linux: `make test` runs it"]
 fn a_terminal_shows_progress() {
     let sandbox = with_table();
     sandbox.write("t.csv", "id\n1\n");

@@ -1,10 +1,12 @@
 //! Several processes on one embedded warehouse.
 
 use std::io::Write;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use crate::sandbox::{Sandbox, files};
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, files, send};
 
 /// A load that has written a file, holds its lock, and waits for more input.
 pub fn stalled_load(sandbox: &Sandbox, mode: &str, header: &str, row: &str) -> Child {
@@ -91,7 +93,7 @@ fn an_interrupt_aborts_and_frees_the_locks() {
     assert!(blocked.status == 3 && blocked.stderr.contains(&format!("pid {}", load.id())), "{blocked:?}");
 
     let _still_open = load.stdin.take();
-    assert!(Command::new("kill").args(["-INT", &load.id().to_string()]).status().unwrap().success());
+    send(Signal::INT, &load);
 
     assert_eq!(load.wait().unwrap().code(), Some(1));
     assert_eq!(files(&sandbox.path("w/t")), before);

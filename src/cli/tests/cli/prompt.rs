@@ -30,6 +30,7 @@ fn converse(sandbox: &Sandbox, lines: &[(&str, &str)]) -> String {
 }
 
 #[test]
+#[ignore = "needs script, of util-linux: `make test` runs it"]
 fn the_prompt_takes_several_lines_outlives_errors_times_and_remembers() {
     const UP: &str = "\x1b[A";
     let sandbox = Sandbox::new();

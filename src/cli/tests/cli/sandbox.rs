@@ -1,8 +1,9 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -14,6 +15,10 @@ pub struct Ran {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+pub fn send(signal: Signal, process: &Child) {
+    kill_process(Pid::from_child(process), signal).unwrap();
 }
 
 pub fn repository() -> &'static Path {

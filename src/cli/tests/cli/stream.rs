@@ -2,11 +2,12 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, json_lines, repository};
+use crate::sandbox::{Sandbox, json_lines, repository, send};
 
 /// Gives the commits, or else the error.
 fn stream(sandbox: &Sandbox, flags: &[&str], lines: &str) -> Result<Vec<Value>, String> {
@@ -135,7 +136,7 @@ fn it_commits_by_time_serves_the_dashboards_metrics_and_ends_well_on_a_signal() 
     let names = Vec::from_iter(words.filter(|word| word.starts_with("hive_acid_")));
     assert!(names.len() > 10 && names.iter().all(|name| metrics.contains(&format!("\n{name}{{"))), "{metrics}");
 
-    assert!(Command::new("kill").arg(child.id().to_string()).status().unwrap().success());
+    send(Signal::TERM, &child);
     assert_eq!(
         (said.next().unwrap().unwrap().as_str(), child.wait().unwrap().code()),
         ("stopped after line 1", Some(0))
