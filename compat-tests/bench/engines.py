@@ -17,7 +17,7 @@ from measure import Cost, of_program, of_request
 Rows = list[list[Any]]
 
 # The judge is tuned to start fast. These win over its flags.
-HIVE_JVM = "-Xms3g -Xmx3g -XX:TieredStopAtLevel=4"
+HIVE_JVM = "-Xms3g -Xmx3g -Xmn1g -XX:TieredStopAtLevel=4"
 HIVE_SETTINGS = {
     "hive.vectorized.execution.enabled": "true",
     "hive.compute.query.using.stats": "false",
@@ -97,7 +97,7 @@ def start_container(tag: str, name: str, directory: Path, *arguments: str) -> It
     container = docker(
         *["run", "--detach", "--network", "host", "--user", f"{os.getuid()}:{os.getgid()}"],
         *["--volume", f"{directory}:{directory}", "--volume", "/etc/passwd:/etc/passwd:ro"],
-        *(["--env", f"_JAVA_OPTIONS={HIVE_JVM}"] if name == "judge" else []),
+        *(["--env", f"_JAVA_OPTIONS={HIVE_JVM}", "--env", "NO_SHORTCUTS=1"] if name == "judge" else []),
         *[f"hive-acid-judge:{tag}", str(directory), *arguments],
     )
     try:

@@ -35,6 +35,8 @@ final class Generation {
     conf.set("hive.execution.engine", "mr");
     // A remote Metastore of this release fails with a ClassCastException when it merges them.
     conf.set("hive.stats.column.autogather", "false");
+    // Each query would ask every database for its materialized views, and each trial leaves a database behind.
+    conf.set("hive.materializedview.rewriting", "false");
   }
 
   static void createSchema(HiveConf conf) throws Exception {

@@ -29,6 +29,8 @@ final class Generation {
 
   static void configure(HiveConf conf) {
     conf.set("hive.execution.engine", "mr");
+    // They are a third of an INSERT's time. The scenarios that could meet them turn them on.
+    conf.set("hive.stats.column.autogather", "false");
     conf.set("hive.metastore.transactional.event.listeners", "AcidListener");
     // HiveServer2 tells the Metastore what it can do, and gets no ACID table otherwise.
     conf.set(
