@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::{Array, AsArray};
 use arrow::util::display::array_value_to_string;
 use hive_acid::DirectoryState;
-use hive_acid::conformance::Subject;
 use hive_acid_orc::{Calendar, Form, ReadOptions, read_bytes};
 use serde_json::{Value, json};
 
@@ -81,7 +80,7 @@ impl<H: Hive> Workspace<'_, H> {
             self.runtime.block_on(self.table(&twin).add_partitions(&names, false)).unwrap();
         }
         if self.generation() != Generation::Hive2 {
-            let mut metastore = Subject::on_hive(&self.judge.access().0, &format!("{}_{twin}", self.database));
+            let mut metastore = self.other_client(&twin);
             metastore.replay(&self.name(&twin), &self.description(table)[1].parse().unwrap());
         }
         copy(&self.location(table), &self.location(&twin));

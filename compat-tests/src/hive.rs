@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use hive_acid::Settings;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub trait Hive {
@@ -17,7 +18,7 @@ pub trait Hive {
     fn access(&self) -> (String, Settings);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Generation {
     Hive2,
     Hive3,

@@ -27,6 +27,8 @@ pub struct Script {
     pub limits: BTreeMap<Generation, Limit>,
     /// Where it runs, besides a local file system.
     places: Vec<String>,
+    /// Where our code takes another path, so that `make test` runs it there too.
+    differs: Vec<String>,
     steps: Vec<String>,
 }
 
@@ -42,6 +44,7 @@ impl Script {
             match line.split_once(' ') {
                 Some(("feature", text)) => script.feature = text.to_owned(),
                 Some(("also", places)) => script.places = places.split(' ').map(str::to_owned).collect(),
+                Some(("differs", places)) => script.add_differences(places),
                 Some((kind @ ("lacks" | "refused"), rest)) => {
                     let (generations, text) = rest.split_once(' ').unwrap();
                     let limit = (if kind == "lacks" { Limit::Lacks } else { Limit::Refused })(text.to_owned());
@@ -52,6 +55,30 @@ impl Script {
         }
         assert!(script.places.iter().all(|place| PLACES.contains(&place.as_str())), "{name} names an unknown place");
         script
+    }
+
+    /// `places` is the rest of a `differs` line.
+    pub fn add_differences(&mut self, places: &str) {
+        for place in places.split(' ') {
+            let is_a_hive = Generation::ALL.iter().any(|generation| generation.to_string() == place);
+            assert!(is_a_hive || PLACES.contains(&place), "{} names the unknown place {place}", self.name);
+            self.differs.push(place.to_owned());
+        }
+    }
+
+    /// `setup` is a Hive, such as `hive-4.1`, or a place, such as `hdfs`.
+    pub fn differs_on(&self, setup: &str) -> bool {
+        self.differs.iter().any(|place| place == setup.trim_start_matches("hive-"))
+    }
+
+    /// Whether two Hives get the same steps, and must both pass or both be refused.
+    pub fn plays_alike(&self, first: Generation, second: Generation) -> bool {
+        let is_for = |step: &str, generation: Generation| match step.strip_prefix('@') {
+            Some(rest) => rest.split(' ').next().unwrap().split(',').any(|name| Generation::parse(name) == generation),
+            None => true,
+        };
+        self.limits.contains_key(&first) == self.limits.contains_key(&second)
+            && self.steps.iter().all(|step| is_for(step, first) == is_for(step, second))
     }
 
     pub fn runs_on(&self, place: &str) -> bool {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::process::Command;
 
 use hive_acid::ValidIds;
-use hive_acid::conformance::Subject;
 use serde_json::{Value, json};
 
 use crate::compare::{Rows, assert_same, sorted, vectorized};
@@ -18,6 +17,8 @@ pub struct Player<'a, 'b, H> {
     settings: Value,
     /// Once we have written, Hive's vectorized reader is asked as well.
     we_wrote: bool,
+    /// Most scenarios leave the table `h` to Hive, and then a second read of it by Hive would show nothing about us.
+    we_wrote_hives_twin: bool,
     /// Hive's last answer for each table.
     answers: HashMap<String, Rows>,
     /// Earlier snapshots, by label: the table, its write ids, and Hive's answer then.
@@ -40,6 +41,7 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             workspace,
             settings: json!({}),
             we_wrote: false,
+            we_wrote_hives_twin: false,
             answers: HashMap::new(),
             marks: HashMap::new(),
             streamer: None,
@@ -88,11 +90,11 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             }
             "ours" => {
                 workspace.sql(rest);
-                self.we_wrote = true;
+                self.note_our_write(rest);
             }
             "run" => {
                 workspace.run(&shlex::split(rest).unwrap());
-                self.we_wrote = true;
+                self.note_our_write(rest);
             }
             "both" => {
                 // Vectorized, Hive 3.1 puts rows in the buckets of the other hash version.
@@ -149,6 +151,11 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
         }
     }
 
+    fn note_our_write(&mut self, command: &str) {
+        self.we_wrote = true;
+        self.we_wrote_hives_twin |= command.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == "h");
+    }
+
     /// Makes the table `numbers (n int)`, with 0 up to `count`, for Hive to insert from.
     fn numbers(&mut self, count: u32) {
         let directory = self.workspace.scratch().join("numbers");
@@ -165,7 +172,7 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
         copy(&fixture.join("table"), &workspace.location(table));
         let write_ids: ValidIds =
             std::fs::read_to_string(fixture.join("flags.txt")).unwrap().lines().nth(1).unwrap().parse().unwrap();
-        let mut metastore = Subject::on_hive(&workspace.judge.access().0, &format!("{}_{table}", workspace.database));
+        let mut metastore = workspace.other_client(table);
         (1..=write_ids.high_watermark()).for_each(|_| metastore.open_write(&workspace.name(table), "")());
     }
 
@@ -198,7 +205,8 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             let target = [vec![workspace.location(table).display().to_string()], workspace.description(table)].concat();
             assert_same(&workspace.our_rows(table, &target, condition, row_ids), &answer, "we read the directory");
         }
-        if self.we_wrote {
+        let may_have_our_files = if table == "h" { self.we_wrote_hives_twin } else { self.we_wrote };
+        if may_have_our_files {
             assert_same(
                 &workspace.hives_rows(table, condition, row_ids, &settings(true)),
                 &answer,

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use hive_acid::conformance::Subject;
 use hive_acid::{AcidFormat, Column, FileFormat, Table, TableName, Warehouse};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -44,6 +45,11 @@ impl<'a, H: Hive> Workspace<'a, H> {
 
     pub fn table(&self, table: &str) -> Table {
         self.runtime.block_on(self.warehouse.table(&self.name(table))).unwrap()
+    }
+
+    /// A connection that makes single Metastore calls, as another engine would. It creates a database that ends in `label`.
+    pub fn other_client(&self, label: &str) -> Subject {
+        Subject::on_hive(&self.judge.access().0, &format!("{}_{label}", self.database))
     }
 
     /// `path` is a table's name, perhaps with more below it, or is empty for the database.

@@ -1,7 +1,6 @@
 //! Our processes and Hive move money between the rows of one table at the same time.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use hive_acid_suite::hive::Hive;
@@ -14,13 +13,15 @@ use crate::scenario::Scenario;
 
 const ACCOUNTS: usize = 4;
 const START: i64 = 1000;
-/// Each of the writers goes on until Hive has committed this many transfers, and has made as many itself.
-const TRANSFERS: usize = 4;
+/// Hive and each of our writers commit this many transfers, one in each round.
+const ROUNDS: usize = 4;
+const WRITERS: usize = 3;
+const ATTEMPTS_OF_HIVE: usize = 60;
 const TOTAL: &str = "SELECT sum(balance) AS total, count(*) AS accounts FROM t";
 
 pub fn scenario() -> Scenario {
     let head = "feature Write: we and Hive move money at once; no reader sees another total, and no update is lost";
-    Scenario::of_code("bank", &format!("{head}\nalso hdfs"), bank)
+    Scenario::of_code("bank", &format!("{head}\nalso hdfs"), bank).differs_on("2.3 4.1")
 }
 
 /// The statements of each way to make a transfer. Only the first is Hive's too.
@@ -43,13 +44,37 @@ fn ours(judge: &Judge, database: &str, sql: &str) -> Result<Vec<Value>, String> 
     if output.status.success() { Ok(json_lines(&text(output.stdout))) } else { Err(text(output.stderr)) }
 }
 
+/// A number that one thread raises and others wait for.
+#[derive(Default)]
+struct Counter {
+    count: Mutex<usize>,
+    has_changed: Condvar,
+}
+
+impl Counter {
+    fn get(&self) -> usize {
+        *self.count.lock().unwrap()
+    }
+
+    fn add(&self, more: usize) {
+        *self.count.lock().unwrap() += more;
+        self.has_changed.notify_all();
+    }
+
+    fn wait_for(&self, wanted: usize) {
+        drop(self.has_changed.wait_while(self.count.lock().unwrap(), |count| *count < wanted).unwrap());
+    }
+}
+
 fn bank(workspace: &mut Workspace) {
     let rows: Vec<String> = (0..ACCOUNTS).map(|id| format!("({id}, {START})")).collect();
     workspace.sql("CREATE TABLE t (id int, balance bigint) CLUSTERED BY (id) INTO 2 BUCKETS");
     workspace.sql(&format!("INSERT INTO t VALUES {}", rows.join(", ")));
 
     let (judge, database, hive) = (workspace.judge, workspace.database.as_str(), &mut workspace.hive);
-    let (ledger, hives, total) = (Mutex::new([START; ACCOUNTS]), AtomicUsize::new(0), START * ACCOUNTS as i64);
+    let ledger = Mutex::new([START; ACCOUNTS]);
+    let total = START * ACCOUNTS as i64;
+    let (rounds_begun, our_transfers) = (Counter::default(), Counter::default());
     let transfer = |turn: usize, run: &mut dyn FnMut([String; 3]) -> bool| {
         let (from, to, amount) = (turn % ACCOUNTS, (turn + 1 + turn / 7 % 3) % ACCOUNTS, 1 + turn as i64);
         let committed = run(ways(from, to, amount));
@@ -59,28 +84,26 @@ fn bank(workspace: &mut Workspace) {
         }
         committed
     };
-    let is_hive_busy = || hives.load(Ordering::Relaxed) < TRANSFERS;
     std::thread::scope(|scope| {
-        for way in 0..3 {
-            let (transfer, is_hive_busy, hives) = (&transfer, &is_hive_busy, &hives);
+        for way in 0..WRITERS {
+            let (transfer, rounds_begun, our_transfers) = (&transfer, &rounds_begun, &our_transfers);
             scope.spawn(move || {
-                for turn in (0..40).take_while(|&turn| turn < TRANSFERS || is_hive_busy()) {
-                    transfer(100 * (way + 1) + turn, &mut |ways| match ours(judge, database, &ways[way]) {
-                        Ok(_) => true,
-                        Err(error) => panic!("one of our writers has starved, or failed: {error}"),
-                    });
-                    // Hive's writer loses if one of ours commits while it waits, so it needs gaps. The later ones last
-                    // until it has won: each delta makes it slower, and so more likely to lose again.
-                    let won = hives.load(Ordering::Relaxed);
-                    while turn >= TRANSFERS && is_hive_busy() && hives.load(Ordering::Relaxed) == won {
-                        std::thread::sleep(Duration::from_millis(100));
+                let outcome = caught(|| {
+                    for round in 0..ROUNDS {
+                        rounds_begun.wait_for(round + 1);
+                        transfer(100 * (way + 1) + round, &mut |ways| match ours(judge, database, &ways[way]) {
+                            Ok(_) => true,
+                            Err(error) => panic!("one of our writers has starved, or failed: {error}"),
+                        });
+                        our_transfers.add(1);
                     }
-                    std::thread::sleep(Duration::from_millis(300) * (turn * turn + way) as u32);
-                }
+                });
+                // Hive must not wait for a writer that has failed.
+                outcome.inspect_err(|_| our_transfers.add(ROUNDS)).unwrap();
             });
         }
         scope.spawn(|| {
-            for _ in (0..400).take_while(|_| is_hive_busy()) {
+            while rounds_begun.get() <= ROUNDS {
                 assert_eq!(ours(judge, database, TOTAL).unwrap(), [json!({"total": total, "accounts": ACCOUNTS})]);
                 std::thread::sleep(Duration::from_millis(500));
             }
@@ -92,18 +115,28 @@ fn bank(workspace: &mut Workspace) {
                 answer => break answer,
             }
         };
-        let turns = caught(|| {
-            for turn in (0..60).take_while(|_| is_hive_busy()) {
-                let committed = transfer(turn, &mut |[update, ..]| match ask(&update) {
-                    Ok(_) => true,
-                    Err(error) if error.contains("write conflict") || error.contains("is outdated") => false,
-                    Err(error) => panic!("Hive failed: {error}"),
+        // In each round, all four writers start together, and Hive reads the total while ours may still be at work.
+        let outcome = caught(|| {
+            let mut turns = 0..ATTEMPTS_OF_HIVE;
+            for round in 1..=ROUNDS {
+                rounds_begun.add(1);
+                let has_committed = turns.any(|turn| {
+                    let committed = transfer(turn, &mut |[update, ..]| match ask(&update) {
+                        Ok(_) => true,
+                        Err(error) if error.contains("write conflict") || error.contains("is outdated") => false,
+                        Err(error) => panic!("Hive failed: {error}"),
+                    });
+                    assert_eq!(ask(TOTAL).unwrap(), [json!([total, ACCOUNTS])]);
+                    // Hive's writer loses whenever one of ours commits while it waits, so it tries again after them.
+                    our_transfers.wait_for(round * WRITERS);
+                    committed
                 });
-                hives.fetch_add(committed.into(), Ordering::Relaxed);
-                assert_eq!(ask(TOTAL).unwrap(), [json!([total, ACCOUNTS])]);
+                assert!(has_committed, "Hive's writer has starved");
             }
         });
-        assert_eq!((hives.swap(TRANSFERS, Ordering::Relaxed), turns), (TRANSFERS, Ok(())));
+        // This ends our reader, and after a failure of Hive's it releases our writers.
+        rounds_begun.add(ROUNDS + 1);
+        outcome.unwrap();
     });
     let balances: Vec<Value> = ledger.into_inner().unwrap().iter().map(|balance| json!([balance])).collect();
     assert_eq!(workspace.hive.sql("SELECT balance FROM (SELECT * FROM t ORDER BY id LIMIT 99) x"), balances);

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::containers::{Containers, free_ports};
@@ -12,6 +13,7 @@ use crate::judge::{Judge, Setup};
 
 pub const SECRET_KEY: &str = "seaweed-secret";
 
+#[derive(Serialize, Deserialize)]
 pub struct Cluster {
     directory: PathBuf,
     setup: Setup,
@@ -89,6 +91,8 @@ impl Cluster {
             dfs.namenode.shared.edits.dir=file:{path}/Hdfs/edits
             dfs.client.failover.proxy.provider.cluster=org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider
             dfs.client.failover.sleep.base.millis=50
+            dfs.client.block.write.locateFollowingBlock.initial.delay.ms=20
+            dfs.client.block.write.locateFollowingBlock.retries=10
             dfs.namenode.safemode.extension=0
             dfs.heartbeat.interval=1
             dfs.replication=1

@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
-use hive_acid::conformance::{Call, Hook, Subject};
+use hive_acid::conformance::{Call, Hook};
 use hive_acid::{
     CompactOptions, Compaction, CompactionKind, Compactor, CompactorOptions, Operation, Settings, Warehouse,
 };
@@ -27,16 +27,19 @@ pub fn scenarios() -> Vec<Scenario> {
             "a request made in Hive is served by us, and succeeds\nlacks 2.3,3.1 no queue for outsiders",
             requests,
         ),
-        scenario("aborted-records", "the records of aborted transactions go", aborted_records),
+        scenario("aborted-records", "the records of aborted transactions go", aborted_records).differs_on("2.3 4.1"),
         scenario(
             "busy-table",
             "a request for a busy table is queued again\nlacks 2.3,3.1 no queue for outsiders",
             busy_table,
         ),
-        scenario("blockers", "`doctor` names a transaction or a queue entry that is in the way", blockers),
-        scenario("slow-hive", "a slow query of Hive's outlives our compaction and cleaning", slow_hive),
-        scenario("timed-out-compaction", "one that has timed out publishes nothing, and the next works", timed_out),
-        scenario("idle-pass", "an idle pass of the service lists no files", idle_pass),
+        scenario("blockers", "`doctor` names a transaction or a queue entry that is in the way", blockers)
+            .differs_on("2.3 4.1"),
+        scenario("slow-hive", "a slow query of Hive's outlives our compaction and cleaning", slow_hive)
+            .differs_on("4.1"),
+        scenario("timed-out-compaction", "one that has timed out publishes nothing, and the next works", timed_out)
+            .differs_on("2.3 4.1"),
+        scenario("idle-pass", "an idle pass of the service lists no files", idle_pass).differs_on("2.3"),
     ]
 }
 
@@ -248,7 +251,7 @@ fn timed_out(workspace: &mut Workspace) {
     let table = with_two_rows(workspace);
     let (compaction, pause) = paused_compaction(workspace, None);
     workspace.hive.sql("UPDATE t SET name = 'not blocked'");
-    Subject::on_hive(&workspace.judge.metastore(), "compactor_timeout").end_compactor(&workspace.name("t"));
+    workspace.other_client("timeout").end_compactor(&workspace.name("t"));
     assert_eq!(hives_count(workspace), 2);
 
     workspace.run(&["compact", &table, "--major"]);

@@ -1,11 +1,13 @@
-//! Containers that share a directory with the tests, and a log with each other.
+//! Containers that share a directory with the tests.
 
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use testcontainers::core::logs::LogFrame;
 use testcontainers::core::{AccessMode, Mount, WaitFor};
@@ -14,10 +16,22 @@ use testcontainers::{Container, GenericImage, ImageExt};
 
 const LOG_LINES: usize = 150;
 
+/// Those that this process has started go, with their directory, when the value is dropped.
+#[derive(Serialize, Deserialize)]
 pub struct Containers {
-    running: Vec<Container<GenericImage>>,
-    log: Arc<Mutex<String>>,
-    directory: TempDir,
+    directory: PathBuf,
+    /// The id of each container, and the name of its image.
+    ids: Vec<(String, String)>,
+    #[serde(skip)]
+    started: Vec<Container<GenericImage>>,
+    #[serde(skip)]
+    temporary_directory: Option<TempDir>,
+}
+
+/// What the Docker client prints, or `None` if it fails.
+fn docker(arguments: &[&str]) -> Option<String> {
+    let output = Command::new("docker").args(arguments).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
 /// They are below those that the kernel hands out, which any connection could take before a server has started.
@@ -32,12 +46,17 @@ impl Containers {
     pub fn new() -> Self {
         // Hive 4 skips every file below a directory whose name starts with a dot.
         let directory = tempfile::Builder::new().prefix("hive-acid-").tempdir().unwrap();
-        Self { running: Vec::new(), log: Arc::default(), directory }
+        Self {
+            directory: directory.path().to_owned(),
+            ids: Vec::new(),
+            started: Vec::new(),
+            temporary_directory: Some(directory),
+        }
     }
 
     /// It has the same path on both sides.
     pub fn directory(&self) -> &Path {
-        self.directory.path()
+        &self.directory
     }
 
     /// Waits for a line `{name} ready PORT…`, and gives the ports.
@@ -48,7 +67,10 @@ impl Containers {
         arguments: &[&str],
         variables: &[(&str, String)],
     ) -> Result<Vec<u16>, String> {
-        let (path, log, ready) = (self.directory().to_str().unwrap(), Arc::clone(&self.log), format!("{name} ready"));
+        let path = self.directory().to_str().unwrap();
+        let ready = format!("{name} ready");
+        let output_so_far = Arc::new(Mutex::new(String::new()));
+        let log = Arc::clone(&output_so_far);
         let request = GenericImage::new("hive-acid-judge", tag)
             .with_wait_for(WaitFor::message_on_stdout(&ready))
             .with_network("host")
@@ -58,16 +80,21 @@ impl Containers {
             .with_mount(Mount::bind_mount("/etc/passwd", "/etc/passwd").with_access_mode(AccessMode::ReadOnly))
             .with_cmd([&[path], arguments].concat())
             .with_startup_timeout(Duration::from_secs(180))
+            // A container that fails to start is removed, and `docker logs` cannot be asked about it.
             .with_log_consumer(move |frame: &LogFrame| {
                 log.lock().unwrap().push_str(&String::from_utf8_lossy(frame.bytes()))
             });
         let started = variables.iter().fold(request, |request, (key, value)| request.with_env_var(*key, value)).start();
         let container = started.map_err(|error| {
-            format!("{name} {tag} did not start (`make images` builds it): {error}\n{}", self.take_log())
+            format!(
+                "{name} {tag} did not start (`make images` builds it): {error}\n{}",
+                end_of(&output_so_far.lock().unwrap())
+            )
         })?;
 
         let output = String::from_utf8(container.stdout_to_vec().unwrap()).unwrap();
-        self.running.push(container);
+        self.ids.push((container.id().to_owned(), format!("hive-acid-judge:{tag}")));
+        self.started.push(container);
         Ok(output
             .split_once(&ready)
             .unwrap()
@@ -80,11 +107,38 @@ impl Containers {
             .collect())
     }
 
-    /// The end of what was logged since the last call.
-    pub fn take_log(&self) -> String {
-        let log = std::mem::take(&mut *self.log.lock().unwrap());
-        let lines: Vec<&str> =
-            log.lines().filter(|line| !line.starts_with("\tat ") || line.contains("hive.ql.io")).collect();
-        format!("Hive's log:\n{}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
+    /// The end of what each container has logged since then.
+    pub fn log_since(&self, start: SystemTime) -> String {
+        let since = humantime::format_rfc3339_nanos(start).to_string();
+        let log = |(id, image): &(String, String)| {
+            format!("The log of {image}:\n{}\n", end_of(&docker(&["logs", "--since", &since, id]).unwrap_or_default()))
+        };
+        self.ids.iter().map(log).collect()
     }
+
+    /// Whether all are still running, from images that have not been built again since.
+    pub fn are_current(&self) -> bool {
+        self.ids.iter().all(|(id, image)| {
+            let expected = docker(&["image", "inspect", "--format", "true {{.Id}}", image]);
+            expected.is_some() && docker(&["inspect", "--format", "{{.State.Running}} {{.Image}}", id]) == expected
+        })
+    }
+
+    /// Lets the containers and their directory outlive this process.
+    pub fn leave_running(self) {
+        std::mem::forget(self);
+    }
+
+    /// Removes the containers and their directory, also if an earlier process has left them running.
+    pub fn remove(self) {
+        if self.temporary_directory.is_none() {
+            self.ids.iter().for_each(|(id, _)| drop(docker(&["rm", "--force", id])));
+            drop(std::fs::remove_dir_all(&self.directory));
+        }
+    }
+}
+
+fn end_of(log: &str) -> String {
+    let lines = Vec::from_iter(log.lines().filter(|line| !line.starts_with("\tat ") || line.contains("hive.ql.io")));
+    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
 }

@@ -9,15 +9,14 @@ use hive_acid::{Column, Field, Type};
 use hive_acid_suite::compare::assert_same;
 use hive_acid_suite::files::{hive_fixtures, sorted_entries};
 use hive_acid_suite::hive::{Generation, Hive};
-use hive_acid_suite::script::caught;
 use hive_acid_suite::workspace::json_lines;
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::judge::{self, Setup, Workspace, program};
+use crate::judge::{Judge, Setup, Workspace, program};
 use crate::probes::output_of;
 use crate::readers::{Readers, neutral_rows};
 use crate::scenario::Scenario;
+use crate::trial::Trial;
 
 const EVERY_LOSS: [&str; 2] = ["--allow-loss", "nanoseconds,unions"];
 
@@ -219,18 +218,16 @@ fn statistics() {
 
 pub fn scenario() -> Scenario {
     let feature = "feature Migrate: a directory to an external Parquet or ORC table, an ACID table, and Iceberg";
-    Scenario::of_code("migrate-fixtures", feature, |workspace| to_tables(workspace, fixtures()))
+    Scenario::of_code("migrate-fixtures", feature, |workspace| to_tables(workspace, fixtures())).differs_on("2.3 4.1")
 }
 
 pub fn trials() -> Vec<Trial> {
-    let on_hive = |hive: &judge::Judge| to_tables(&mut hive.workspace("migrate-cases"), cases());
+    let on_hive = |hive: &Judge| to_tables(&mut hive.workspace("migrate-cases"), cases());
     let lacks_cases = std::env::var_os("HIVE_ACID_SHARED").is_none();
     vec![
-        Trial::test("readers::migrate-fixtures", || Ok(caught(|| to_directories(fixtures()))?)),
-        Trial::test("readers::migrate-statistics", || Ok(caught(statistics)?)),
-        Trial::test("readers::migrate-cases", || Ok(caught(|| to_directories(cases()))?))
-            .with_ignored_flag(lacks_cases),
-        Trial::test("hive-4.1::migrate-cases", move || Ok(judge::with(Setup::Local(Generation::Hive4), on_hive)?))
-            .with_ignored_flag(lacks_cases),
+        Trial::without_hive("readers::migrate-fixtures", || to_directories(fixtures())),
+        Trial::without_hive("readers::migrate-statistics", statistics),
+        Trial::without_hive("readers::migrate-cases", || to_directories(cases())).ignored_if(lacks_cases),
+        Trial::on(Setup::Local(Generation::Hive4), "migrate-cases", on_hive).ignored_if(lacks_cases),
     ]
 }

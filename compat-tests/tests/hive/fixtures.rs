@@ -9,20 +9,18 @@ use hive_acid_suite::files::{copy, hive_fixtures};
 use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::Script;
 use hive_acid_suite::workspace::json_lines;
-use libtest_mimic::Trial;
 
-use crate::judge::{self, Setup, Workspace};
+use crate::judge::{Setup, Workspace};
 use crate::regenerating;
 use crate::scenario::{Scenario, compactions};
+use crate::trial::Trial;
 
 pub fn trials() -> Vec<Trial> {
     let trial = |folder: std::path::PathBuf| {
         let name = folder.file_name().unwrap().to_str().unwrap().to_owned();
-        let generation = Generation::parse(name.split('-').nth(1).unwrap());
-        Trial::test(format!("hive-{generation}::fixtures::{name}"), move || {
-            Ok(judge::with(Setup::Local(generation), |hive| {
-                remake(&mut hive.workspace(&name.replace('.', "_")), &folder)
-            })?)
+        let generation = writer_of(&folder);
+        Trial::on(Setup::Local(generation), &format!("fixtures::{name}"), move |hive| {
+            remake(&mut hive.workspace(&name.replace('.', "_")), &folder);
         })
     };
     hive_fixtures()
@@ -30,10 +28,15 @@ pub fn trials() -> Vec<Trial> {
         .collect()
 }
 
-/// Each Hive makes the fixture's history, and compacts it beside us.
+fn writer_of(folder: &Path) -> Generation {
+    Generation::parse(folder.file_name().unwrap().to_str().unwrap().split('-').nth(1).unwrap())
+}
+
+/// Each Hive makes the fixture's history, and compacts it beside us. `make test` asks only the Hive that wrote it.
 fn compaction(folder: &Path) -> impl Fn(Generation) -> Option<Trial> + use<> {
     let name = format!("compact-{}", folder.file_name().unwrap().to_str().unwrap().replace('.', "_"));
     let steps = fs::read_to_string(folder.join("steps.txt")).unwrap();
+    let writer = writer_of(folder);
     move |generation| {
         let first = steps.split(['(', ' ']).nth(5).unwrap();
         let buckets = format!("CLUSTERED BY ({first}) INTO 1 BUCKETS $acid");
@@ -43,7 +46,8 @@ fn compaction(folder: &Path) -> impl Fn(Generation) -> Option<Trial> + use<> {
             "set hive.cbo.enable false\n{steps}{}",
             compactions(&format!("DELETE FROM t WHERE hash({first}) % 2 = 1"))
         );
-        Scenario::of_script(Script::parse(&name, &script)).trial(Setup::Local(generation))
+        let trial = Scenario::of_script(Script::parse(&name, &script)).trial(Setup::Local(generation))?;
+        Some(trial.in_short_tier_if(generation == writer))
     }
 }
 

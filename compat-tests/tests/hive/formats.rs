@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hive_acid_suite::files::{repository, sorted_entries};
-use hive_acid_suite::script::caught;
-use libtest_mimic::Trial;
 
 use crate::judge::program;
 use crate::kafka::Broker;
 use crate::probes::{assert_has, error_of, output_of};
 use crate::regenerating;
+use crate::trial::Trial;
 
 const NEWEST: u8 = 1;
 /// A migration records where its source is.
@@ -122,12 +121,12 @@ pub fn trials() -> Vec<Trial> {
     let all = repository().join("fixtures/formats");
     let newest = all.join(NEWEST.to_string());
     if !newest.exists() {
-        let first = move || caught(|| if regenerating() { make(&newest) } else { panic!("run `make fixtures`") });
-        return vec![Trial::test("embedded::fixtures::new-format", move || Ok(first()?))];
+        let first = move || if regenerating() { make(&newest) } else { panic!("run `make fixtures`") };
+        return vec![Trial::without_hive("embedded::fixtures::new-format", first)];
     }
     let trial = |folder: PathBuf| {
         let name = format!("embedded::format-{}", folder.file_name().unwrap().display());
-        Trial::test(name, move || Ok(caught(|| open(&folder))?))
+        Trial::without_hive(&name, move || open(&folder))
     };
     sorted_entries(&all).into_iter().map(trial).collect()
 }

@@ -1,15 +1,17 @@
-//! Real Hive in a container. One of each setup serves the whole run.
+//! Real Hive in a container. One of each setup serves the whole run, and with `make trial` the later runs too.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hive_acid::Settings;
 use hive_acid_suite::hive::{Backend, Generation, Hive, Session};
 use hive_acid_suite::script::caught;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -18,7 +20,7 @@ use crate::containers::Containers;
 pub type Workspace<'a> = hive_acid_suite::workspace::Workspace<'a, Judge>;
 
 /// A Hive, and where its tables are. The clusters have Hive 3.1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Setup {
     Local(Generation),
     Hdfs,
@@ -53,12 +55,18 @@ impl std::fmt::Display for Setup {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Judge {
     pub setup: Setup,
     cluster: Option<Cluster>,
     /// Of the Metastore, and of sessions.
     ports: Vec<u16>,
     containers: Containers,
+    /// It ends the name of each new database. A judge that an earlier run left running has the plain names already.
+    #[serde(skip)]
+    pub database_suffix: String,
+    #[serde(skip)]
+    must_stop: AtomicBool,
 }
 
 static RUNNING: [Mutex<Option<Result<Judge, String>>>; Setup::ALL.len()] =
@@ -68,13 +76,28 @@ static RUNNING: [Mutex<Option<Result<Judge, String>>>; Setup::ALL.len()] =
 pub fn with(setup: Setup, test: impl FnOnce(&Judge)) -> Result<(), String> {
     let slot = &RUNNING[Setup::ALL.iter().position(|own| *own == setup).unwrap()];
     let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-    let judge = slot.get_or_insert_with(|| caught(|| Judge::start(setup)).flatten()).as_ref()?;
-    let (outcome, log) = (caught(|| test(judge)), judge.containers.take_log());
-    outcome.map_err(|message| format!("{message}\n\n{log}"))
+    let judge = slot.get_or_insert_with(|| caught(|| Judge::find_or_start(setup)).flatten()).as_ref()?;
+    let start = SystemTime::now();
+    caught(|| test(judge)).map_err(|message| format!("{message}\n\n{}", judge.containers.log_since(start)))
 }
 
-pub fn stop_all() {
-    RUNNING.iter().for_each(|slot| drop(slot.lock().unwrap_or_else(PoisonError::into_inner).take()));
+/// The file that describes a judge between runs. Judges are kept only if `HIVE_ACID_KEEP` names a directory for these.
+fn kept_file(setup: Setup) -> Option<PathBuf> {
+    Some(PathBuf::from(std::env::var_os("HIVE_ACID_KEEP")?).join(format!("{setup}.json")))
+}
+
+/// Stops the judges of this run, or leaves them for the next one if they are to be kept.
+pub fn finish_run() {
+    for slot in &RUNNING {
+        let Some(Ok(judge)) = slot.lock().unwrap_or_else(PoisonError::into_inner).take() else { continue };
+        match kept_file(judge.setup).filter(|_| !judge.must_stop.load(Relaxed)) {
+            Some(file) => {
+                std::fs::write(file, serde_json::to_vec(&judge).unwrap()).unwrap();
+                judge.containers.leave_running();
+            }
+            None => judge.containers.remove(),
+        }
+    }
 }
 
 /// A program that `make binary` has built.
@@ -85,14 +108,33 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 impl Judge {
+    fn find_or_start(setup: Setup) -> Result<Self, String> {
+        let kept = kept_file(setup).and_then(|file| serde_json::from_slice::<Self>(&std::fs::read(file).ok()?).ok());
+        match kept {
+            Some(judge) if judge.containers.are_current() => {
+                let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap();
+                return Ok(Self { database_suffix: format!("_{:x}", now.as_millis()), ..judge });
+            }
+            Some(judge) => judge.containers.remove(),
+            None => {}
+        }
+        Self::start(setup)
+    }
+
     fn start(setup: Setup) -> Result<Self, String> {
         let (tag, mut containers) = (setup.generation().to_string(), Containers::new());
         let cluster =
             (!matches!(setup, Setup::Local(_))).then(|| Cluster::start(&mut containers, setup)).transpose()?;
         let variables = cluster.as_ref().map(Cluster::hives_variables).unwrap_or_default();
-        let judge = Self { setup, ports: containers.start("judge", &tag, &[], &variables)?, cluster, containers };
+        let ports = containers.start("judge", &tag, &[], &variables)?;
+        let judge = Self { setup, ports, cluster, containers, database_suffix: String::new(), must_stop: false.into() };
         judge.cluster.iter().for_each(|cluster| cluster.name_metastore(&judge));
         Ok(judge)
+    }
+
+    /// For a trial that cannot run twice on one judge.
+    pub fn stop_after_this_run(&self) {
+        self.must_stop.store(true, Relaxed);
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -116,7 +158,7 @@ impl Judge {
 
     /// A new database for one test.
     pub fn workspace(&self, name: &str) -> Workspace<'_> {
-        let (database, mut hive) = (name.replace('-', "_"), self.session());
+        let (database, mut hive) = (name.replace('-', "_") + &self.database_suffix, self.session());
         hive.request(json!({"op": "zone", "zone": "UTC"})).unwrap();
         // What a failed test left open would hold up the compactor and the cleaner in all later ones.
         for txn in hive.sql("SHOW TRANSACTIONS").iter().filter(|txn| txn[1] == "OPEN") {

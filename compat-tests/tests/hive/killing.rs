@@ -6,15 +6,14 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use hive_acid::conformance::{Holder, Subject};
-use hive_acid_suite::script::caught;
 use hive_acid_suite::workspace::json_lines;
-use libtest_mimic::Trial;
 use rand::Rng;
 use serde_json::{Value, json};
 
 use crate::judge::{Workspace, program};
 use crate::probes::output_of;
 use crate::scenario::Scenario;
+use crate::trial::Trial;
 
 const COLUMNS: &str = "(id int, n int) PARTITIONED BY (p int) CLUSTERED BY (id) INTO 1 BUCKETS";
 const WORKS: [&str; 6] = ["load", "update", "merge", "compact", "clean", "migrate"];
@@ -176,11 +175,11 @@ fn kill_at_random(ground: &mut impl Ground, in_ci: usize) {
 pub fn scenario() -> Scenario {
     let feature = "feature Faults: after `kill -9` of a write, a compaction or a migration, the table is the old or the new one, and work goes on";
     Scenario::of_code("kills", feature, |workspace| {
-        let metastore = Subject::on_hive(&workspace.judge.metastore(), "kills_timeout");
+        let metastore = workspace.other_client("timeout");
         kill_at_random(&mut OnHive(workspace, metastore), WORKS.len());
     })
 }
 
 pub fn trial() -> Trial {
-    Trial::test("embedded::kills", || Ok(caught(|| kill_at_random(&mut Embedded(tempfile::tempdir().unwrap()), 60))?))
+    Trial::without_hive("embedded::kills", || kill_at_random(&mut Embedded(tempfile::tempdir().unwrap()), 60))
 }

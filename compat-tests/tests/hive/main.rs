@@ -22,11 +22,14 @@ mod operators;
 mod probes;
 mod protocol;
 mod python;
+mod queues;
 mod random;
 mod readers;
 mod relay;
 mod scenario;
 mod storage;
+mod times;
+mod trial;
 mod writing;
 
 use std::process::ExitCode;
@@ -35,8 +38,9 @@ use hive_acid::conformance;
 use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::{Script, silence_panics};
 use judge::Setup;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Arguments;
 use scenario::Scenario;
+use trial::Trial;
 
 /// Whether generated files are rewritten, instead of being checked.
 fn regenerating() -> bool {
@@ -47,10 +51,18 @@ fn main() -> ExitCode {
     if storage::check_if_asked() {
         return ExitCode::SUCCESS;
     }
-    let mut arguments = Arguments::from_args();
-    // Each Hive runs one test at a time, and several run side by side.
-    arguments.test_threads.get_or_insert(Generation::ALL.len());
+    let mut trials = all_trials();
+    if std::env::var_os("HIVE_ACID_SHORT_TIER").is_some() {
+        trials.retain(|trial| trial.is_in_short_tier);
+    }
+    silence_panics();
+    let conclusion = queues::run(Arguments::from_args(), trials);
+    judge::finish_run();
+    kafka::stop();
+    conclusion.exit_code()
+}
 
+fn all_trials() -> Vec<Trial> {
     let in_rust = [
         vec![bank::scenario(), exporting::scenario(), python::scenario(), killing::scenario()],
         migrating::scenarios(),
@@ -72,15 +84,17 @@ fn main() -> ExitCode {
     for seed in random::seeds() {
         for generation in Generation::ALL {
             let scenarios = [random::scenario(seed, generation), mixed::scenario(seed, generation)];
-            trials.extend(scenarios.iter().filter_map(|scenario| scenario.trial(Setup::Local(generation))));
+            for (index, scenario) in scenarios.iter().enumerate() {
+                // In `make test`, the Hives take turns with these.
+                let has_turn = (2 * seed + index as u64) % 3 == generation as u64;
+                trials.extend(scenario.trial(Setup::Local(generation)).map(|trial| trial.in_short_tier_if(has_turn)));
+            }
         }
     }
     let everywhere = |case| Generation::ALL.map(|generation| (case, generation));
     for ((name, case), generation) in conformance::CASES.into_iter().flat_map(everywhere) {
-        trials.push(Trial::test(format!("hive-{generation}::metastore::{name}"), move || {
-            Ok(judge::with(Setup::Local(generation), |hive| {
-                case(&mut conformance::Subject::on_hive(&hive.metastore(), name))
-            })?)
+        trials.push(Trial::on(Setup::Local(generation), &format!("metastore::{name}"), move |hive| {
+            case(&mut conformance::Subject::on_hive(&hive.metastore(), &format!("{name}{}", hive.database_suffix)));
         }));
     }
     trials.extend(fixtures::trials());
@@ -89,10 +103,5 @@ fn main() -> ExitCode {
     trials.push(killing::trial());
     trials.extend(exporting::trials());
     trials.extend(python::spark_trials());
-
-    silence_panics();
-    let conclusion = libtest_mimic::run(&arguments, trials);
-    judge::stop_all();
-    kafka::stop();
-    conclusion.exit_code()
+    trials
 }

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use hive_acid_suite::files::{repository, sorted_entries};
 use hive_acid_suite::hive::Generation;
-use libtest_mimic::Trial;
 
-use crate::judge::{self, Setup, Workspace, program};
+use crate::judge::{Setup, Workspace, program};
 use crate::kafka::Broker;
 use crate::probes::output_of;
+use crate::trial::Trial;
 
 /// They need a Hive 2, two Metastores, or libhdfs, and have scenarios of their own.
 const ELSEWHERE: [&str; 3] = ["hive-acid upgrade", "--catalog thrift://new", "client=libhdfs"];
@@ -66,10 +66,10 @@ pub fn trials() -> Vec<Trial> {
     let pages = sorted_entries(&repository().join("docs")).into_iter().chain([repository().join("README.md")]);
     let trial = |path: std::path::PathBuf| {
         let (name, page) = (path.file_stem()?.to_str()?.to_lowercase(), fs::read_to_string(&path).ok()?);
-        let (name, setup) = (format!("manual-{name}"), Setup::Local(Generation::Hive4));
+        let name = format!("manual-{name}");
         (!commands_of(&page).is_empty()).then(|| {
-            Trial::test(format!("{setup}::{name}"), move || {
-                Ok(judge::with(setup, |hive| follow(&mut hive.workspace(&name), &commands_of(&page)))?)
+            Trial::on(Setup::Local(Generation::Hive4), &name.clone(), move |hive| {
+                follow(&mut hive.workspace(&name), &commands_of(&page));
             })
         })
     };

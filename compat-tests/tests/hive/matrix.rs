@@ -2,20 +2,20 @@
 
 use hive_acid_suite::files::repository;
 use hive_acid_suite::script::Limit;
-use libtest_mimic::Trial;
 
 use crate::judge::Setup;
 use crate::scenario::Scenario;
+use crate::trial::Trial;
 
 const HEAD: &str = "\
 # Compatibility
 
 <!-- Made by `make compatibility` from the scenarios in compat-tests/. Do not edit. -->
 
-Each **yes** is a test against that Hive, built from Apache's jars. Each **refused** is a test that we give an error
-there. Other words say why that Hive is not asked, and an empty cell is not tested. The first three have their tables on
-a local file system. The others have Hive 3.1.3: on HDFS 3.4.1 with two NameNodes; the same with a MIT KDC guarding both;
-that again through libhdfs, which `make release-check` runs; and on SeaweedFS.
+Each **yes** is a test that `make test-all` runs against that Hive, built from Apache's jars. Each **refused** is a test
+that we give an error there. Other words say why that Hive is not asked, and an empty cell is not tested. The first three
+have their tables on a local file system. The others have Hive 3.1.3: on HDFS 3.4.1 with two NameNodes; the same with a
+MIT KDC guarding both; that again through libhdfs, which `make release-check` runs; and on SeaweedFS.
 
 | Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 | HDFS | Kerberos | libhdfs | S3 |
 |---|---|---|---|---|---|---|---|
@@ -35,9 +35,11 @@ pub fn trial(scenarios: &[Scenario]) -> Trial {
     let mut rows: Vec<String> = scenarios.iter().map(row).collect();
     rows.sort();
     let (path, text) = (repository().join("docs/compatibility.md"), HEAD.to_owned() + &rows.concat());
-    Trial::test("the-compatibility-matrix-is-current", move || match crate::regenerating() {
-        true => Ok(std::fs::write(path, text)?),
-        false if std::fs::read_to_string(path)? == text => Ok(()),
-        false => Err("docs/compatibility.md is stale: run `make compatibility`".into()),
+    Trial::without_hive("the-compatibility-matrix-is-current", move || {
+        if crate::regenerating() {
+            std::fs::write(&path, &text).unwrap();
+        }
+        let is_current = std::fs::read_to_string(path).unwrap() == text;
+        assert!(is_current, "docs/compatibility.md is stale: run `make compatibility`");
     })
 }

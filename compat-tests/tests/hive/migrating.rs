@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
-use hive_acid::conformance::Subject;
 use hive_acid::internal::Registry;
 use hive_acid_suite::compare::{assert_same, sorted};
 use hive_acid_suite::files::copy;
@@ -30,12 +29,14 @@ pub fn scenarios() -> Vec<Scenario> {
             "migrate-cutover",
             "feature Migrate: a cutover loses no insert that Hive has confirmed",
             under_fire,
-        ),
+        )
+        .differs_on("4.1"),
         Scenario::of_code(
             "migrate-cut-off",
             "feature Migrate: a cutover that was cut off is finished by the next",
             cut_off,
-        ),
+        )
+        .differs_on("4.1"),
         Scenario::of_code(
             "migrate-to-hive-4",
             "feature Migrate: from Hive 2 to Hive 4, by `migrate` and by `upgrade`",
@@ -239,6 +240,6 @@ fn adopt(old: &Workspace, new: &mut Workspace, table: &str, declaration: &str) {
     // Every transaction of the run has an id, and only the table's own matter.
     let directories = json_lines(&old.run(&["inspect", &old.name(table).to_string(), "--format", "jsonl"]));
     let newest = directories.iter().filter_map(|own| own["last_write"].as_i64()).max().unwrap();
-    let mut metastore = Subject::on_hive(&new.judge.metastore(), &format!("{}_{name}", new.database));
+    let mut metastore = new.other_client(name);
     (1..=newest).for_each(|_| metastore.open_write(&new.name(name), "")());
 }

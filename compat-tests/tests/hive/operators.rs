@@ -17,6 +17,7 @@ use crate::scenario::Scenario;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::of_code("doctor", "feature Tools: `doctor` finds each fault, and shows no secret", doctor)
+            .differs_on("kerberos s3")
             .only_on(&[Hdfs, Kerberos, S3]),
         Scenario::of_code("own-cluster", "feature Tools: `hive-acid-suite` on a real HiveServer2", own_cluster)
             .only_on(&[Hdfs, Kerberos]),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use futures::TryStreamExt;
-use hive_acid::conformance::Subject;
 use hive_acid::{ErrorKind, Operation, Predicate, Scalar, Scan, Transaction};
 use hive_acid_suite::compare::vectorized;
 use hive_acid_suite::files::sorted_entries;
@@ -25,30 +24,37 @@ pub fn scenarios() -> Vec<Scenario> {
             "Write: our transaction and lock show in Hive, and keep its writers out",
             "",
             open_write,
-        ),
+        )
+        .differs_on("2.3 4.1"),
         scenario("aborted-write", "Write: Hive never sees an aborted write of ours", "", aborted_write),
         scenario(
             "aborted-by-hive",
             "Write: a transaction that Hive aborts stays unseen, is cleaned, and cannot commit",
             "",
             aborted_by_hive,
-        ),
+        )
+        .differs_on("2.3 4.1"),
         scenario(
             "overwrite-while-open",
             "Read: an overwrite above a write that is still open",
             "lacks 2.3 no overwrite",
             overwrite_while_open,
         ),
-        scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot),
-        scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot),
-        scenario("heartbeats", "Read: a long read heartbeats, and fails when a heartbeat does", "", heartbeats),
-        scenario("bloom-filters", "Read: Hive's bloom filters, and ours, prune row groups", "", bloom_filters),
+        scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot)
+            .differs_on("2.3 4.1"),
+        scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot)
+            .differs_on("2.3"),
+        scenario("heartbeats", "Read: a long read heartbeats, and fails when a heartbeat does", "", heartbeats)
+            .differs_on("2.3"),
+        scenario("bloom-filters", "Read: Hive's bloom filters, and ours, prune row groups", "", bloom_filters)
+            .differs_on("2.3"),
         scenario(
             "vectorized-judge",
             "Suite: Hive's vectorized reader is on when the suite asks for it",
             "",
             vectorized_judge,
-        ),
+        )
+        .differs_on("2.3 4.1"),
     ]
 }
 
@@ -166,7 +172,7 @@ fn aborted_by_hive(workspace: &mut Workspace) {
 /// engine's.
 fn overwrite_while_open(workspace: &mut Workspace) {
     fill(workspace);
-    let mut other = Subject::on_hive(&workspace.judge.metastore(), "lower_write");
+    let mut other = workspace.other_client("lower_write");
     let finish = other.open_write(&workspace.name("t"), "p=2");
     workspace.hive.sql("INSERT OVERWRITE TABLE t PARTITION (p = 1) VALUES (7)");
 
@@ -200,7 +206,7 @@ fn held_snapshot(workspace: &mut Workspace) {
 fn lost_snapshot(workspace: &mut Workspace) {
     fill(workspace);
     let snapshot = workspace.runtime.block_on(workspace.table("t").snapshot()).unwrap();
-    Subject::on_hive(&workspace.judge.metastore(), "timeout").end_holder(&workspace.name("t"));
+    workspace.other_client("timeout").end_holder(&workspace.name("t"));
 
     assert_eq!(count(workspace, snapshot.scan()).unwrap_err().kind(), ErrorKind::Conflict);
 }
@@ -225,7 +231,7 @@ fn heartbeats(workspace: &mut Workspace) {
     std::thread::sleep(Duration::from_secs(5));
     assert_ne!(state(workspace), before);
 
-    Subject::on_hive(&workspace.judge.metastore(), "silence").end_holder(&workspace.name("t"));
+    workspace.other_client("timeout").end_holder(&workspace.name("t"));
     std::thread::sleep(Duration::from_secs(5));
     let error = workspace.runtime.block_on(batches.try_next()).unwrap_err();
     assert!(error.to_string().contains("the locks that protect this work are lost"), "{error}");

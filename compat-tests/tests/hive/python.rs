@@ -6,10 +6,10 @@ use std::process::Command;
 use hive_acid_suite::files::{hive_fixtures, repository};
 use hive_acid_suite::hive::{Generation, Hive};
 use hive_acid_suite::script::Script;
-use libtest_mimic::Trial;
 
-use crate::judge::{self, Judge, Setup};
+use crate::judge::{Judge, Setup};
 use crate::scenario::Scenario;
+use crate::trial::Trial;
 
 /// That of one of the Makefile's virtual environments.
 pub fn interpreter(environment: &str) -> PathBuf {
@@ -24,6 +24,7 @@ fn pytest(judge: &Judge, files: &[&str]) {
     command.envs(std::env::vars().filter(|(name, _)| ["PATH", "JAVA_HOME", "PYTEST_ADDOPTS"].contains(&name.as_str())));
     command.env("PYTHONPATH", package).env("PYTHONDONTWRITEBYTECODE", "1").env("SPARK_STANDALONE", "1");
     command.env("HIVE_SESSION_PORT", judge.session_port().to_string());
+    command.env("HIVE_DATABASE_SUFFIX", &judge.database_suffix);
     let output =
         command.env("HIVE_GENERATION", judge.generation().to_string()).output().expect("`make python` installs it");
     let (report, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
@@ -53,6 +54,6 @@ fn spark(judge: &Judge) {
 /// There are none unless `make check-spark` asks for them.
 pub fn spark_trials() -> Vec<Trial> {
     let setups = Generation::ALL.map(Setup::Local).into_iter().chain([Setup::Kerberos]);
-    let trial = |setup| Trial::test(format!("{setup}::spark"), move || Ok(judge::with(setup, spark)?));
+    let trial = |setup| Trial::on(setup, "spark", spark);
     setups.filter(|_| std::env::var_os("HIVE_ACID_SPARK").is_some()).map(trial).collect()
 }

@@ -1,9 +1,21 @@
 //! A script, or Rust code, on the setups in containers.
 
+use hive_acid_suite::hive::Generation::{Hive2, Hive3, Hive4};
 use hive_acid_suite::script::{Limit, Script, settle};
-use libtest_mimic::Trial;
 
 use crate::judge::{self, Setup, Workspace};
+use crate::trial::Trial;
+
+/// Hive 3.1 is first because it has ACID v2, and its statements cost half of what those of Hive 4.1 do.
+const SHORT_TIER_ORDER: [Setup; Setup::ALL.len()] = [
+    Setup::Local(Hive3),
+    Setup::Local(Hive2),
+    Setup::Local(Hive4),
+    Setup::Hdfs,
+    Setup::Kerberos,
+    Setup::S3,
+    Setup::Libhdfs,
+];
 
 #[derive(Clone)]
 pub struct Scenario {
@@ -29,15 +41,43 @@ impl Scenario {
         Self { setups: setups.to_vec(), ..self }
     }
 
+    /// Does for a scenario in Rust what a `differs` line does for a script.
+    pub fn differs_on(mut self, places: &str) -> Self {
+        self.script.add_differences(places);
+        self
+    }
+
+    fn runs_on(&self, setup: Setup) -> bool {
+        let is_built = setup != Setup::Libhdfs || cfg!(feature = "libhdfs");
+        let is_lacking = matches!(self.script.limits.get(&setup.generation()), Some(Limit::Lacks(_)));
+        self.setups.contains(&setup) && is_built && !is_lacking
+    }
+
+    /// `make test` runs a scenario on the first of its setups, on those that its `differs` line names, and on one more Hive
+    /// for each other sequence of steps that its `@` and `refused` lines make.
+    fn short_tier(&self) -> Vec<Setup> {
+        let possible = SHORT_TIER_ORDER.into_iter().filter(|&setup| self.runs_on(setup));
+        let mut chosen = Vec::from_iter(possible.clone().filter(|setup| self.script.differs_on(&setup.to_string())));
+        if !chosen.is_empty() {
+            chosen.extend(possible.clone().take(1));
+        }
+        for setup in possible {
+            let plays_alike = |other: &Setup| self.script.plays_alike(setup.generation(), other.generation());
+            if !chosen.iter().any(plays_alike) {
+                chosen.push(setup);
+            }
+        }
+        chosen
+    }
+
     pub fn trial(&self, setup: Setup) -> Option<Trial> {
-        let (Self { script, code, setups }, is_built) =
-            (self.clone(), setup != Setup::Libhdfs || cfg!(feature = "libhdfs"));
-        let limit = script.limits.get(&setup.generation()).cloned();
-        if !setups.contains(&setup) || !is_built || matches!(limit, Some(Limit::Lacks(_))) {
+        if !self.runs_on(setup) {
             return None;
         }
+        let Self { script, code, .. } = self.clone();
+        let limit = script.limits.get(&setup.generation()).cloned();
         let name = format!("{setup}::{}{}", script.name, if limit.is_some() { "::is-refused" } else { "" });
-        Some(Trial::test(name, move || {
+        let trial = Trial::new(name, Some(setup), move || {
             let outcome = judge::with(setup, |hive| {
                 let mut workspace = hive.workspace(&script.name);
                 match code {
@@ -45,8 +85,9 @@ impl Scenario {
                     None => script.play(&mut workspace),
                 }
             });
-            Ok(settle(outcome, limit.as_ref())?)
-        }))
+            settle(outcome, limit.as_ref())
+        });
+        Some(trial.in_short_tier_if(self.short_tier().contains(&setup)))
     }
 }
 

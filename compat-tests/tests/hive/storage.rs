@@ -25,7 +25,8 @@ pub fn scenarios() -> Vec<Scenario> {
             "it does what a local file system does; HDFS also as viewfs",
             &[Hdfs, Libhdfs, S3],
             conforms,
-        ),
+        )
+        .differs_on("s3"),
         scenario("modes", "our files get the table's group and mode, and a stranger is refused", &[Hdfs], modes),
         scenario("owner", "compaction and cleaning act as the table's owner", &[Hdfs, Kerberos], owner),
         scenario(
@@ -59,6 +60,7 @@ fn conforms(workspace: &mut Workspace) {
     // Kerberos and the JVM are set up by variables, so this takes a process of its own.
     for root in roots {
         let mut command = Command::new(std::env::current_exe().unwrap());
+        let root = format!("{root}{}", workspace.judge.database_suffix);
         workspace.judge.cluster().log_in(command.env_clear().env(ROOT_VARIABLE, root));
         assert_eq!(output_of(&mut command), "it conforms\n");
     }
@@ -169,6 +171,8 @@ fn erasure_coding(workspace: &mut Workspace) {
 
 fn failover(workspace: &mut Workspace) {
     with_row(workspace);
+    // A cluster has two NameNodes, so it can fail over only once.
+    workspace.judge.stop_after_this_run();
     let kill = |workspace: &mut Workspace| workspace.judge.cluster().ask_hdfs("failover");
     let rows = if load_around(workspace, workspace.command(&[""; 0]), kill) { ROWS + 1 } else { 1 };
     assert_eq!(hives_count(workspace), rows);

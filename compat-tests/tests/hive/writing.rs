@@ -24,15 +24,20 @@ const PARTITIONED: &str = "CREATE TABLE t (id int, n int) PARTITIONED BY (p int)
 pub fn scenarios() -> Vec<Scenario> {
     let scenario = |name, feature, test| Scenario::of_code(name, &format!("feature Write: {feature}"), test);
     vec![
-        scenario("parallel-updates", "two writers update every row at once, and no id repeats", parallel_updates),
+        scenario("parallel-updates", "two writers update every row at once, and no id repeats", parallel_updates)
+            .differs_on("2.3 4.1"),
         scenario("storage-faults", "a MERGE whose storage fails at any call changes all or nothing", storage_faults),
-        scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies),
+        scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies)
+            .differs_on("2.3 4.1"),
         scenario("hangs", "a Metastore that hangs gives an error, or at a commit an unknown outcome", hangs),
-        scenario("others-files", "no new table and no DROP DATABASE takes files that are another's", others_files),
-        scenario("initiator", "Hive's initiator sees a write to a partition that exists", initiator),
-        scenario("events", "the Metastore's listeners get our files, if events are on", events),
+        scenario("others-files", "no new table and no DROP DATABASE takes files that are another's", others_files)
+            .differs_on("4.1"),
+        scenario("initiator", "Hive's initiator sees a write to a partition that exists", initiator)
+            .differs_on("2.3 4.1"),
+        scenario("events", "the Metastore's listeners get our files, if events are on", events).differs_on("2.3 4.1"),
         scenario("idle", "an idle `load` and an empty BEGIN hold no transaction", idle),
-        scenario("blocks", "Hive sees all of a BEGIN or none; a conflict or a timeout ends it", blocks),
+        scenario("blocks", "Hive sees all of a BEGIN or none; a conflict or a timeout ends it", blocks)
+            .differs_on("2.3 4.1"),
     ]
 }
 

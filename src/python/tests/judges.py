@@ -64,7 +64,8 @@ class Embedded(Site):
 class Hive(Site):
     def __init__(self, test):
         self.session = socket.create_connection(("127.0.0.1", int(os.environ["HIVE_SESSION_PORT"]))).makefile("rw")
-        self.database, self.generation = re.sub(r"\W", "_", test).lower()[:100], os.environ["HIVE_GENERATION"]
+        self.database = re.sub(r"\W", "_", test).lower()[:100] + os.environ["HIVE_DATABASE_SUFFIX"]
+        self.generation = os.environ["HIVE_GENERATION"]
         self.sql(f"CREATE DATABASE {self.database}")
         self.sql(f"USE {self.database}")
         self.warehouse, self.options = hive_acid.connect(lock_timeout=20), {}

@@ -1,0 +1,99 @@
+//! Runs the trials from one queue for each Hive, so that no thread waits for a busy Hive while another Hive is idle.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Instant;
+
+use libtest_mimic::{Arguments, Conclusion};
+
+use crate::judge::Setup;
+use crate::times::Times;
+use crate::trial::Trial;
+
+/// A trial spends part of its time on timeouts and polls, so it takes this many to keep two cores busy.
+const TRIALS_AT_ONCE: usize = 4;
+
+/// The trials of one Hive, or those that need none. They start in the order in which they are declared, so that a
+/// failure which depends on an earlier trial comes back in the next run.
+struct Queue {
+    setup: Option<Setup>,
+    /// The name of each trial that has not started, and the seconds that it is expected to take.
+    waiting: VecDeque<(String, f64)>,
+    is_busy: bool,
+}
+
+struct Queues {
+    all: Mutex<Vec<Queue>>,
+    has_changed: Condvar,
+    trials_at_once: usize,
+}
+
+impl Queues {
+    /// The idle queue with the most work left goes first, because the run cannot end before that queue does.
+    fn next_to_start<'a>(&self, all: &'a mut [Queue]) -> Option<&'a mut Queue> {
+        if all.iter().filter(|queue| queue.is_busy).count() >= self.trials_at_once {
+            return None;
+        }
+        let seconds_left = |queue: &Queue| queue.waiting.iter().map(|(_, seconds)| seconds).sum::<f64>();
+        let idle = all.iter_mut().filter(|queue| !queue.is_busy && !queue.waiting.is_empty());
+        idle.max_by(|left, right| seconds_left(left).total_cmp(&seconds_left(right)))
+    }
+
+    fn wait_to_start(&self, name: &str) {
+        let mut all = self.all.lock().unwrap();
+        loop {
+            if let Some(queue) = self.next_to_start(&mut all).filter(|queue| queue.waiting[0].0 == name) {
+                queue.waiting.pop_front();
+                queue.is_busy = true;
+                return self.has_changed.notify_all();
+            }
+            all = self.has_changed.wait(all).unwrap();
+        }
+    }
+
+    fn finish(&self, setup: Option<Setup>) {
+        let mut all = self.all.lock().unwrap();
+        all.iter_mut().filter(|queue| queue.setup == setup).for_each(|queue| queue.is_busy = false);
+        self.has_changed.notify_all();
+    }
+}
+
+/// Runs the trials that the arguments choose, and prints the slowest. `--test-threads` sets how many run at once.
+pub fn run(mut arguments: Arguments, trials: Vec<Trial>) -> Conclusion {
+    let times = Arc::new(Times::load());
+    let trials_at_once = arguments.test_threads.unwrap_or(TRIALS_AT_ONCE);
+    let queues = Arc::new(Queues { all: Mutex::default(), has_changed: Condvar::new(), trials_at_once });
+    let mut tests = Vec::new();
+    let mut chosen = 0;
+    for trial in trials {
+        let Trial { name, setup, is_ignored, body, .. } = trial;
+        let expected = (name.clone(), times.expected_seconds(&name));
+        let test = libtest_mimic::Trial::test(name.clone(), {
+            let queues = Arc::clone(&queues);
+            let times = Arc::clone(&times);
+            move || {
+                queues.wait_to_start(&name);
+                let start = Instant::now();
+                let outcome = hive_acid_suite::script::caught(body).flatten();
+                times.record(name, start.elapsed());
+                queues.finish(setup);
+                Ok(outcome?)
+            }
+        });
+        let test = test.with_ignored_flag(is_ignored);
+        if !arguments.is_filtered_out(&test) && !arguments.is_ignored(&test) {
+            let mut all = queues.all.lock().unwrap();
+            match all.iter_mut().find(|queue| queue.setup == setup) {
+                Some(queue) => queue.waiting.push_back(expected),
+                None => all.push(Queue { setup, waiting: VecDeque::from([expected]), is_busy: false }),
+            }
+            chosen += 1;
+        }
+        tests.push(test);
+    }
+    // libtest-mimic would start the trials in their order. With a thread for each of them, the queues decide instead.
+    arguments.test_threads = Some(chosen + 1);
+    let conclusion = libtest_mimic::run(&arguments, tests);
+    times.save_and_print_slowest();
+    conclusion
+}

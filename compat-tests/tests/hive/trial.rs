@@ -1,0 +1,40 @@
+//! One test of this suite: what it runs, which Hive it occupies, and whether `make test` includes it.
+
+use hive_acid_suite::script::caught;
+
+use crate::judge::{self, Judge, Setup};
+
+pub struct Trial {
+    pub name: String,
+    /// The Hive that the trial has to itself while it runs.
+    pub setup: Option<Setup>,
+    /// `make test-all` runs every trial, and `make test` only these.
+    pub is_in_short_tier: bool,
+    /// The trial lacks its input, and is reported as ignored.
+    pub is_ignored: bool,
+    pub body: Box<dyn FnOnce() -> Result<(), String> + Send>,
+}
+
+impl Trial {
+    pub fn new(name: String, setup: Option<Setup>, body: impl FnOnce() -> Result<(), String> + Send + 'static) -> Self {
+        Self { name, setup, is_in_short_tier: true, is_ignored: false, body: Box::new(body) }
+    }
+
+    /// A trial named `SETUP::NAME`, which fails if `test` panics.
+    pub fn on(setup: Setup, name: &str, test: impl FnOnce(&Judge) + Send + 'static) -> Self {
+        Self::new(format!("{setup}::{name}"), Some(setup), move || judge::with(setup, test))
+    }
+
+    /// A trial that needs no Hive, and fails if `test` panics.
+    pub fn without_hive(name: &str, test: impl FnOnce() + Send + 'static) -> Self {
+        Self::new(name.to_owned(), None, move || caught(test))
+    }
+
+    pub fn in_short_tier_if(self, is_in_short_tier: bool) -> Self {
+        Self { is_in_short_tier, ..self }
+    }
+
+    pub fn ignored_if(self, is_ignored: bool) -> Self {
+        Self { is_ignored, ..self }
+    }
+}
