@@ -5,53 +5,81 @@ LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
 PYTEST = cd src/python/tests && PYTHONPATH=$(CURDIR)/src/python PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
 HUDI_BUNDLE := hudi-spark3.5-bundle_2.12
-AGAINST_HIVE := cargo test --workspace --test hive --
+AGAINST_HIVE := setup/with-docker cargo test --workspace --test hive --
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 
-.PHONY: help test lint images readers python spark3 binary api soak fuzz bench dist release-check check-dist check-libhdfs check-spark check-wheel fixtures compatibility thrift
+# Where Rust is missing, `setup/packages` installs it here.
+# A nested make must not add it again, because PyO3 is built anew whenever the PATH changes.
+export PATH := $(if $(findstring $(CACHE)/rust/bin:,$(PATH)),,$(CACHE)/rust/bin:)$(PATH)
+
+.PHONY: help test test-all trial stop lint set-up packages images readers python python-module spark3 binary api \
+  soak fuzz bench dist release-check check-dist check-libhdfs check-spark check-wheel fixtures compatibility thrift
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-test: images readers python ## Run every test, those against Hive included (needs Docker, a JDK, Maven, Python and strace)
-	cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+test: ## Set everything up and run the tests, with each scenario on at least one real Hive
+	@HIVE_ACID_SHORT_TIER=1 $(MAKE) --no-print-directory test-all
+
+test-all: set-up ## The same, with each scenario on every Hive, storage and login that it names
+	setup/with-docker cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+	$(if $(WITH_SHARED),,cargo test --workspace --test cli -- --ignored --skip cases::)
 	api/check
 	$(call PYTEST,python) --ignore test_hudi.py --ignore test_spark_kills.py
 
-lint: ## Check formatting and types, and run Clippy and Ruff with warnings denied (needs ruff and mypy)
-	ruff format --check && ruff check
-	mypy
+# With `--test hive`, the dependencies have the features that they have in `make test`, and are not built again.
+trial: export HIVE_ACID_KEEP := $(CACHE)/kept
+trial: packages ## Build what has changed, run the trials with NAME in their names, and leave their Hives running
+	$(if $(NAME),,$(error Name a trial, as in: make trial NAME=hive-3.1::read-aborted))
+	@mkdir -p $(HIVE_ACID_KEEP) && $(MAKE) --no-print-directory images readers python-module
+	cargo build --workspace --lib --bins --test hive
+	$(AGAINST_HIVE) '$(NAME)'
+
+stop: ## Stop the Hives and the Docker engine that `make trial` has left running
+	@setup/stop $(CACHE)/kept
+
+lint: ## Check formatting and types, and run Clippy and Ruff with warnings denied
+	@setup/packages compiler python && setup/python-environment linters setup/linters.txt
+	$(CACHE)/linters/bin/ruff format --check && $(CACHE)/linters/bin/ruff check
+	$(CACHE)/linters/bin/mypy
 	cargo fmt --all --check && cargo fmt --manifest-path api/Cargo.toml --check
 	cargo clippy --manifest-path api/Cargo.toml -- -D warnings
 	cargo clippy --workspace --all-targets --features $(LIBHDFS),hive-acid-fuzz/libfuzzer -- -D warnings
 
-images: ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
-	@for image in $(IMAGES); do docker/build-image $$image || exit; done
+# The images and the Python packages mostly wait for downloads, so they are made while Rust compiles.
+set-up: packages
+	@$(MAKE) --no-print-directory --jobs 3 --old-file packages binary images readers python-module
 
-readers: ## Install pyarrow, deltalake and pyiceberg, which check what a migration writes
-	@test -d $(CACHE)/readers || python3 -m venv $(CACHE)/readers
-	$(CACHE)/readers/bin/pip install --quiet --disable-pip-version-check --requirement compat-tests/readers/requirements.txt
+packages:
+	@setup/packages compiler python java docker test-tools
+
+images: packages ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
+	@setup/with-docker docker/build-images $(IMAGES)
+
+readers:
+	@setup/python-environment readers compat-tests/readers/requirements.txt
 
 # maturin would build this package alone, and so with other features: every dependency a second time.
-python: binary ## Build the Python module in place, and install what its tests need
-	@test -d $(CACHE)/python || python3 -m venv $(CACHE)/python
-	$(CACHE)/python/bin/pip install --quiet --disable-pip-version-check --requirement src/python/tests/requirements.txt
-	ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libhive_acid_native.so src/python/hive_acid/_native.abi3.so
+python: binary python-module ## Build the Python module in place, and install what its tests need
+
+python-module:
+	@setup/python-environment python src/python/tests/requirements.txt
+	@ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libhive_acid_native.so src/python/hive_acid/_native.abi3.so
 
 spark3: python
-	@test -d $(CACHE)/spark3 || python3 -m venv $(CACHE)/spark3
-	$(CACHE)/spark3/bin/pip install --quiet --disable-pip-version-check --requirement src/python/tests/requirements-spark3.txt
+	@setup/python-environment spark3 src/python/tests/requirements-spark3.txt
 	mvn --quiet dependency:copy -Dartifact=org.apache.hudi:$(HUDI_BUNDLE):1.0.2 -Dmdep.stripVersion -DoutputDirectory=$(CACHE)/spark3
 
+# Cargo chooses its number of jobs, and must not take that of `set-up`.
 binary:
-	cargo build --workspace --all-targets
+	MAKEFLAGS= MFLAGS= cargo build --workspace --all-targets
 
 api: python ## List the public Rust and Python interfaces in api/ again
 	api/check --update
 	export HIVE_ACID_REGENERATE=1 && $(call PYTEST,python) test_interface.py
 
-soak: images binary ## Run 10,000 simulations, 200 kills and many random scenarios on each Hive (SEEDS=FROM..TO), and more
+soak: set-up ## Run 10,000 simulations, 200 kills and many random scenarios on each Hive (SEEDS=FROM..TO), and more
 	HIVE_ACID_SIMULATIONS=0..10000 cargo test --workspace --test library no_seed
 	HIVE_ACID_KILLS=200 $(AGAINST_HIVE) ::kills
 	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) seed-
@@ -62,7 +90,7 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS (ONLY="orc hiveql" for some)
 	fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
 bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
-	compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
+	setup/with-docker compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
 
 dist: ## Build an archive and a wheel in dist/ that need only glibc 2.17
 	release/build
@@ -84,14 +112,15 @@ check-libhdfs: JARS := $(CACHE)/judge/4.1/lib
 check-libhdfs: JDK := $(or $(JAVA_HOME),$(shell dirname "$$(dirname "$$(readlink -f "$$(command -v javac)")")"))
 check-libhdfs: images ## Run the cluster scenarios through libhdfs, which links the JVM (needs a JDK 17)
 	export JAVA_HOME=$(JDK) LD_LIBRARY_PATH=$(JDK)/lib/server HADOOP_CLASSPATH='$(JARS)/*' && \
-	  cargo test --workspace --features $(LIBHDFS) --no-run && cargo test --workspace --features $(LIBHDFS) --test hive libhdfs::
+	  cargo test --workspace --features $(LIBHDFS) --no-run && \
+	  setup/with-docker cargo test --workspace --features $(LIBHDFS) --test hive libhdfs::
 
-fixtures: images binary ## Have Hive write the tables in fixtures/ again, and update their snapshots
+fixtures: set-up ## Have Hive write the tables in fixtures/ again, and update their snapshots
 	HIVE_ACID_REGENERATE=1 $(AGAINST_HIVE) ::fixtures::
 	INSTA_UPDATE=always cargo test --workspace --test cli fixtures
 
 compatibility: ## Write docs/compatibility.md from the scenarios
-	HIVE_ACID_REGENERATE=1 $(AGAINST_HIVE) the-compatibility-matrix
+	HIVE_ACID_REGENERATE=1 cargo test --workspace --test hive the-compatibility-matrix
 
 thrift: ## Generate thrift/src/generated.rs from the IDL (needs the Thrift compiler)
 	thrift/generate
