@@ -4,7 +4,9 @@ use crate::error::{Error, Result};
 
 /// The most that a footer, a stripe footer or a row index may expand to.
 pub const MAX_METADATA: usize = 64 << 20;
-/// Of one of those. An entry of two bytes can take a hundred once it is decoded.
+/// The most that a footer may expand to if all but [`MAX_METADATA`] of it is the bounds of strings, which are passed over.
+pub const MAX_FOOTER_WITH_BOUNDS: u64 = 4 << 30;
+/// Of a footer, a stripe footer or a row index. An entry of two bytes can take a hundred once it is decoded.
 pub const MAX_METADATA_ENTRIES: usize = 1 << 21;
 /// Hive's own limit on nesting in text tables is 24; no real schema comes near this.
 pub const MAX_DEPTH: usize = 64;

@@ -9,7 +9,7 @@ use super::projection::Projection;
 use super::stripe::{Stripe, message};
 use super::tail::FileTail;
 use crate::bloom::BloomFilter;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::proto::{self, stream_kind, writer_id};
 use crate::statistics::Statistics;
 use crate::types::Type;
@@ -45,7 +45,11 @@ impl Stripe {
         let mut entries = HashMap::new();
         for node in projection.nodes() {
             let Some(range) = self.stream(node.id, stream_kind::ROW_INDEX) else { return Ok(None) };
-            let index: proto::RowIndex = message(&self.tail, fetched, &range, "row index")?;
+            let index: proto::RowIndex = match message(&self.tail, fetched, &range, "row index") {
+                // An index only saves work, so the stripe is read whole if its index is past a limit.
+                Err(Error::Unsupported(_)) => return Ok(None),
+                other => other?,
+            };
             if index.groups.len() != groups {
                 return Ok(None);
             }

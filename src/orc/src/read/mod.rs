@@ -9,6 +9,7 @@ mod fetched;
 mod index;
 mod integer_rle;
 mod kept;
+mod long_bounds;
 mod numbers;
 mod projection;
 mod selection;

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::long_bounds::footer_without_string_bounds;
 use crate::compression::{Codec, Compression, MAX_BLOCK_SIZE};
 use crate::error::{Error, Result, corrupt};
-use crate::limits::{MAX_METADATA, MAX_STRIPE_ROWS};
+use crate::limits::{MAX_FOOTER_WITH_BOUNDS, MAX_METADATA, MAX_STRIPE_ROWS};
 use crate::proto::{self, MAGIC, calendar_kind};
 use crate::statistics::{Provenance, Statistics};
 use crate::time::Calendar;
@@ -13,6 +14,8 @@ use crate::types::{Type, unflatten};
 
 /// Holds the whole tail of most files.
 const FIRST_READ: u64 = 16 * 1024;
+/// That of our release a51c371, and of Java's ORC 1.4 and 1.5.
+const WRITER_VERSION_WITH_WHOLE_BOUNDS: u32 = 6;
 const DEFAULT_BLOCK_SIZE: u64 = 256 * 1024;
 
 /// Where a stripe is, and which rows it holds.
@@ -82,17 +85,25 @@ impl FileTail {
         let tail_length =
             footer_length.saturating_add(metadata_length).saturating_add(u64::from(postscript_length) + 1);
         let tail_start = file_length.checked_sub(tail_length).ok_or_else(not_orc)?;
-        if tail_length > MAX_METADATA as u64 {
+        let may_have_long_bounds = postscript.writer_version() == WRITER_VERSION_WITH_WHOLE_BOUNDS;
+        if footer_length > if may_have_long_bounds { MAX_FOOTER_WITH_BOUNDS } else { MAX_METADATA as u64 } {
             return Err(Error::Unsupported(format!("a footer of more than {} MiB", MAX_METADATA >> 20)));
         }
-        if tail_length > suffix.len() as u64 {
-            return Ok(TailStep::Need(tail_start..file_length));
+        // The statistics of stripes only save work, so they are left unread if they are too large.
+        let unread = if metadata_length > MAX_METADATA as u64 { metadata_length } else { 0 };
+        if tail_length - unread > suffix.len() as u64 {
+            return Ok(TailStep::Need(tail_start + unread..file_length));
         }
         let (rest, footer) = rest.split_at(rest.len() - footer_length as usize);
-        let compressed_metadata = rest[rest.len() - metadata_length as usize..].to_vec();
+        let compressed_metadata = rest[rest.len() - (metadata_length - unread) as usize..].to_vec();
 
         let codec = codec(&postscript)?;
-        let footer: proto::Footer = proto::decode(&codec.expand_all(footer, MAX_METADATA, "footer")?, "footer")?;
+        let footer = match (footer.len() <= MAX_METADATA).then(|| codec.expand_all(footer, MAX_METADATA, "footer")) {
+            Some(Err(Error::Unsupported(_))) if may_have_long_bounds => footer_without_string_bounds(codec, footer)?,
+            Some(expanded) => expanded?,
+            None => footer_without_string_bounds(codec, footer)?,
+        };
+        let footer: proto::Footer = proto::decode(&footer, "footer")?;
         if footer.encryption.as_ref().is_some_and(|encryption| !encryption.is_empty()) {
             return Err(Error::Unsupported("ORC column encryption".into()));
         }

@@ -11,6 +11,7 @@ mod output;
 mod pool;
 mod statistics;
 mod stream;
+mod string_bounds;
 mod strings;
 
 use std::collections::BTreeMap;

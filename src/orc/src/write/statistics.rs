@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use prost::Message;
 
+use super::string_bounds::{self, significant_part};
 use crate::decimal_text::WideDecimal;
 use crate::proto::*;
 use crate::types::Type;
@@ -71,7 +72,8 @@ fn decimals(bounds: Option<(i128, i128)>, sum: Option<i128>, scale: u8) -> Colum
 }
 
 pub fn of_strings(bounds: Option<(&[u8], &[u8])>, total_length: usize) -> ColumnStatistics {
-    let (minimum, maximum) = bounds.map(|(low, high)| (low.to_vec(), high.to_vec())).unzip();
+    let (minimum, maximum) =
+        bounds.map(|(low, high)| (significant_part(low).to_vec(), significant_part(high).to_vec())).unzip();
     let strings = StringStatistics { minimum, maximum, total_length: Some(total_length as i64) };
     ColumnStatistics { strings: Some(strings), ..Default::default() }
 }
@@ -178,11 +180,11 @@ fn widen<T: Clone>(bound: &mut Option<T>, candidate: &Option<T>, is_beyond: impl
     }
 }
 
-/// The format wants string bounds in UTF-8, so bad bytes are replaced, as Java's writer does.
 pub fn encode(summary: &ColumnStatistics) -> Vec<u8> {
     let mut summary = summary.clone();
-    for bound in summary.strings.iter_mut().flat_map(|strings| [&mut strings.minimum, &mut strings.maximum]).flatten() {
-        *bound = String::from_utf8_lossy(bound).into_owned().into_bytes();
+    if let Some(strings) = &mut summary.strings {
+        strings.minimum = strings.minimum.as_deref().map(|minimum| string_bounds::lower(minimum).into_bytes());
+        strings.maximum = strings.maximum.as_deref().map(|maximum| string_bounds::upper(maximum).into_bytes());
     }
     summary.encode_to_vec()
 }

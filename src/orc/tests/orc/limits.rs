@@ -111,3 +111,21 @@ fn no_file_is_written_that_could_not_be_read() {
     let columns = (0..50_000).map(|number| hive_acid_orc::Field::new(format!("c{number}"), Type::Int));
     assert!(Writer::new(Type::Struct(columns.collect()), WriteOptions::default()).is_err());
 }
+
+#[test]
+fn a_footer_that_is_too_large_only_for_its_string_bounds_is_read_without_them() {
+    let long = vec![b'a'; 33 << 20];
+    let strings = nested(4, &[nested(1, std::slice::from_ref(&long)), nested(2, &[long]), number(3, 2)]);
+    let statistics = [nested(7, &[number(1, 0)]), nested(7, &[number(1, 1), strings])].concat();
+    let parse = |footer: Vec<u8>| {
+        let postscript = [number(1, footer.len() as u64), number(2, 0), number(6, 6)].concat();
+        let bytes = [footer, postscript.clone(), vec![postscript.len() as u8]].concat();
+        FileTail::parse(bytes.len() as u64, &bytes)
+    };
+
+    let Ok(hive_acid_orc::TailStep::Done(tail)) = parse([types(&[7]), statistics].concat()) else { panic!() };
+    assert_eq!(tail.statistics(&[0]).map(|found| (found.values, found.bounds)), Some((Some(1), None)));
+    let user_metadata = nested(5, &[nested(2, &[vec![0; 65 << 20]])]);
+    let error = parse([types(&[7]), user_metadata].concat()).unwrap_err().to_string();
+    assert!(error.contains("a footer of more than 64 MiB"), "{error}");
+}
