@@ -38,8 +38,14 @@ class Rows:
         return pa.Table.from_batches(batches(rows), pa.schema(rows))
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Reads them all into memory."""
-        return self.to_arrow().to_pandas()
+        """Reads them all into memory. An integer column with nulls gets a nullable dtype, such as `Int64`."""
+        rows = self.to_arrow()
+        # By default pyarrow makes floats of integers beside a null, also inside lists and structs, and those have 53 bits.
+        frame = rows.to_pandas(integer_object_nulls=True)
+        for position, column in enumerate(rows.columns):
+            if pa.types.is_signed_integer(column.type) and column.null_count > 0:
+                frame.isetitem(position, frame.iloc[:, position].astype(f"Int{column.type.bit_width}"))
+        return frame
 
 
 def batches(rows: _native.Rows) -> Iterator[pa.RecordBatch]:

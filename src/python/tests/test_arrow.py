@@ -93,3 +93,16 @@ def test_rows_that_cannot_be_read_again_say_so(site):
         transaction.append(table.name, {"id": [1]})
         with pytest.raises(hive_acid.InvalidInputError, match="before the transaction's next statement"):
             result.to_arrow()
+
+
+def test_a_round_trip_through_pandas_changes_no_large_integer(site):
+    large = 2**53 + 1
+    schema = "id bigint, n bigint, list array<bigint>, pair struct<n:bigint>"
+    rows = {"id": [1, large], "n": [large, None], "list": [[large, None], None], "pair": [{"n": large}, {"n": None}]}
+    table, copy = site.create("t", schema), site.create("u", schema)
+    table.append(rows)
+
+    frame = table.scan().to_pandas()
+    copy.append(frame)
+    assert copy.scan().to_arrow().sort_by("id").to_pydict() == rows
+    assert (str(frame["id"].dtype), str(frame["n"].dtype)) == ("int64", "Int64")
