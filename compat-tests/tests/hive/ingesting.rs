@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
@@ -41,6 +42,7 @@ pub fn scenarios() -> Vec<Scenario> {
             "feature Stream: offsets to start at, dropped offsets, bad records, Kafka's transactions",
             offsets,
         ),
+        on_one("kafka-damaged", "feature Stream: a record that is damaged on the broker's disk is not stored", damaged),
         on_one(
             "kafka-operated",
             "feature Stream: TLS, SASL, Graphite, new partitions, and compaction as it goes",
@@ -273,6 +275,22 @@ fn offsets(workspace: &mut Workspace) {
     assert_each_once(workspace, 13..15);
     let missing = ["stream", &workspace.name("t").to_string(), "--kafka", &flow.broker.plain, "--topic", "missing"];
     assert_has(&error_of(&mut workspace.command(&missing)), "topic missing");
+}
+
+/// A broker sends a segment's bytes as they are, and leaves their checksum to the consumer.
+fn damaged(workspace: &mut Workspace) {
+    let flow = Flow::new(workspace, 1);
+    flow.produce(0..2);
+    output_of(&mut flow.command(workspace, "--create --until-caught-up"));
+    flow.produce(7..8);
+    flow.produce(8..9);
+    let path = flow.broker.file(&format!("kafka/data/{}-0/{:020}.log", flow.topic, 0));
+    let position = std::fs::read(&path).unwrap().windows(6).position(|bytes| bytes == b"name 7").unwrap();
+    std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"lame", position as u64).unwrap();
+
+    let (status, said) = Running::start(&mut flow.command(workspace, "--until-caught-up --dead-letter bad")).end();
+    assert_each_once(workspace, 0..2);
+    assert!(status == Some(1) && said.contains("checksum"), "{said}");
 }
 
 fn operated(workspace: &mut Workspace) {

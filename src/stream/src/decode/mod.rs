@@ -75,9 +75,10 @@ impl Decoder {
     fn json<'a>(&mut self, bytes: &'a [u8]) -> Result<Result<Described<'a>, String>> {
         let decoded = match (&mut self.registry, bytes) {
             (None, _) => self.unwrapper.unwrapped(bytes),
-            (Some(registry), [0, a, b, c, d, datum @ ..]) => {
+            // The id is a Java integer that is not negative.
+            (Some(registry), [0, a @ ..0x80, b, c, d, datum @ ..]) => {
                 let schema = registry.get(u32::from_be_bytes([*a, *b, *c, *d]))?;
-                schema.and_then(|schema| Ok(Some((schema.to_json(datum)?, Arc::clone(&schema.kind)))))
+                schema.to_json(datum).map(|json| Some((json, Arc::clone(&schema.kind))))
             }
             (Some(_), _) => Err("it does not start with a zero byte and the id of a schema".to_owned()),
         };

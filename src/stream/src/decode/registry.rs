@@ -11,7 +11,8 @@ use super::avro::AvroSchema;
 use crate::options::Registry;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const ATTEMPTS: u32 = 4;
+/// The pauses between them double, and come to 7.5 seconds.
+const ATTEMPTS: u32 = 5;
 const MOST_REFERENCES: usize = 200;
 /// Tells a schema that is missing from a route that is.
 const NO_SUCH_SCHEMA: i64 = 40403;
@@ -36,7 +37,18 @@ pub struct Schemas {
     url: Url,
     login: Option<(String, String)>,
     runtime: Handle,
-    known: HashMap<u32, Result<AvroSchema, String>>,
+    known: HashMap<u32, AvroSchema>,
+}
+
+fn says_no_such_schema(body: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(body).is_ok_and(|json| json["error_code"] == NO_SUCH_SCHEMA)
+}
+
+/// Whether a later request may get another answer. A replica of the registry can lag behind the one that a producer asked.
+fn may_pass(status: StatusCode, body: &[u8]) -> bool {
+    status.is_server_error()
+        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+        || status == StatusCode::NOT_FOUND && says_no_such_schema(body)
 }
 
 impl Schemas {
@@ -57,25 +69,25 @@ impl Schemas {
         Ok(Self { client, url, login, runtime: Handle::current(), known: HashMap::new() })
     }
 
-    /// The inner error is the record's fault, and the outer the registry's. It blocks.
-    pub fn get(&mut self, id: u32) -> Result<Result<&AvroSchema, String>> {
+    /// It blocks. An error is no fault of the record that names the schema: every record with that id would meet it.
+    pub fn get(&mut self, id: u32) -> Result<&AvroSchema> {
         if !self.known.contains_key(&id) {
             let schema = self.load(id)?;
             self.known.insert(id, schema);
         }
-        Ok(self.known[&id].as_ref().map_err(Clone::clone))
+        Ok(&self.known[&id])
     }
 
-    fn load(&self, id: u32) -> Result<Result<AvroSchema, String>> {
-        let Some(entry) = self.fetch(&["schemas", "ids", &id.to_string()])? else {
-            return Ok(Err(format!("the registry has no schema {id}")));
-        };
-        if let Some(other) = entry.schema_type.as_ref().filter(|own| *own != "AVRO") {
-            return Ok(Err(format!("schema {id} is {other}, not Avro")));
+    fn load(&self, id: u32) -> Result<AvroSchema> {
+        let entry = self.fetch(&["schemas", "ids", &id.to_string()])?;
+        let entry = entry.ok_or_else(|| Error::failed(format_args!("the schema registry has no schema {id}")))?;
+        if let Some(other) = entry.schema_type.as_ref().filter(|schema_type| *schema_type != "AVRO") {
+            return Err(Error::invalid(format_args!("schema {id} is {other}, not Avro")));
         }
         let mut referenced = Vec::new();
         self.add_references(&entry, &mut Vec::new(), &mut referenced)?;
-        Ok(AvroSchema::new(&entry.schema, &referenced))
+        AvroSchema::new(&entry.schema, &referenced)
+            .map_err(|fault| Error::invalid(format_args!("schema {id}: {fault}")))
     }
 
     /// Each comes after those that it names.
@@ -114,7 +126,7 @@ impl Schemas {
         };
         let mut answer = self.runtime.block_on(ask());
         for attempt in 1..ATTEMPTS {
-            if answer.as_ref().is_ok_and(|(status, _)| !status.is_server_error()) {
+            if answer.as_ref().is_ok_and(|(status, body)| !may_pass(*status, body)) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(250) * 2_u32.pow(attempt));
@@ -127,12 +139,11 @@ impl Schemas {
                 causes.skip(1).last().map(ToString::to_string).unwrap_or_default()
             ))
         })?;
-        let code = serde_json::from_slice::<serde_json::Value>(&body).ok().and_then(|json| json["error_code"].as_i64());
         match status {
             StatusCode::OK => {
                 serde_json::from_slice(&body).map(Some).map_err(|error| fault(&format_args!("gave no schema: {error}")))
             }
-            StatusCode::NOT_FOUND if code == Some(NO_SUCH_SCHEMA) => Ok(None),
+            StatusCode::NOT_FOUND if says_no_such_schema(&body) => Ok(None),
             other => Err(fault(&format_args!("answered {other} to {}", url.path()))),
         }
     }

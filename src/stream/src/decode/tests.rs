@@ -1,5 +1,7 @@
 //! What the suite's samples from real encoders do not reach. The bytes follow Avro's specification.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -82,7 +84,6 @@ fn avro_follows_references_and_tells_a_bad_record_from_a_bad_registry() {
             (200, json!({"schema": order.to_string(), "references": [{"subject": "a/money", "version": 3}]}))
         }
         "/api/subjects/a%2Fmoney/versions/3" => (200, json!({"schema": money.to_string()})),
-        "/api/schemas/ids/2" => (404, json!({"error_code": 40403})),
         _ => (404, Value::Null),
     });
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -93,11 +94,36 @@ fn avro_follows_references_and_tells_a_bad_record_from_a_bad_registry() {
     let types = Vec::from_iter(decoder.declared().iter().map(|field| field.ty.to_string()));
     assert_eq!(types, ["decimal(4,2)", "timestamp", "string", "map<string,float>"]);
 
+    let with_a_negative_id = vec![0, 0xff, 0, 0, 2];
     for bad in
-        (0..record.len()).map(|end| record[..end].to_vec()).chain([[&record[..], &[0]].concat(), vec![0, 0, 0, 0, 2]])
+        (0..record.len()).map(|end| record[..end].to_vec()).chain([[&record[..], &[0]].concat(), with_a_negative_id])
     {
         assert!(decoded(&mut decoder, None, Some(&bad)).unwrap().is_err(), "{bad:?}");
     }
     let error = decoded(&mut decoder, None, Some(&[0, 0, 0, 0, 3])).unwrap_err();
     assert!(error.to_string().ends_with("answered 404 Not Found to /api/schemas/ids/3"));
+}
+
+/// The outer error of `decoded` stops the stream, and the inner one would make the record a dead letter.
+#[test]
+fn a_fault_of_the_registry_is_retried_and_is_never_the_records() {
+    let schema = json!({"type": "record", "name": "Order", "fields": [{"name": "id", "type": "int"}]}).to_string();
+    let requests = AtomicUsize::new(0);
+    let format = registry(move |path| match path {
+        "/api/schemas/ids/1" => match requests.fetch_add(1, Ordering::Relaxed) {
+            0 => (404, json!({"error_code": 40403})),
+            1 => (429, Value::Null),
+            _ => (200, json!({"schema": schema})),
+        },
+        "/api/schemas/ids/2" => (200, json!({"schema": "syntax = \"proto3\";", "schemaType": "PROTOBUF"})),
+        _ => (404, json!({"error_code": 40403})),
+    });
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mut decoder = runtime.block_on(async { by_id(&format, false) });
+
+    assert_eq!(decoded(&mut decoder, None, Some(&[0, 0, 0, 0, 1, 14])).unwrap().unwrap(), r#"{"id":7}"#);
+    for (id, words) in [(2, "schema 2 is PROTOBUF"), (3, "has no schema 3")] {
+        let error = decoded(&mut decoder, None, Some(&[0, 0, 0, 0, id, 14])).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
 }

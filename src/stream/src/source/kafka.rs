@@ -18,7 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a stream that is to end waits for a record or for the end.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const NEW_PARTITIONS_EVERY: Duration = Duration::from_secs(15);
-const USUAL: [(&str, &str); 4] = [
+const USUAL: [(&str, &str); 5] = [
+    // Java's consumer checks them by default, and librdkafka does not.
+    ("check.crcs", "true"),
     ("client.id", "hive-acid"),
     ("isolation.level", "read_committed"),
     ("fetch.wait.max.ms", "100"),
@@ -253,6 +255,11 @@ impl Topic {
             Some(AutoOffsetReset | OffsetOutOfRange) => {
                 Err(self.failure(error).context("the topic no longer has the offset that the stream is at"))
             }
+            // The client would go on with the next batch of records.
+            Some(BadMessage) => Err(Error::failed(format_args!(
+                "topic {} has a batch of records that cannot be decoded, or whose checksum is wrong",
+                self.name
+            ))),
             _ => Err(self.failure(error)),
         }
     }
