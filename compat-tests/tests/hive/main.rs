@@ -7,6 +7,7 @@ mod bank;
 mod cluster;
 mod compacting;
 mod containers;
+mod creating;
 mod exporting;
 mod fixtures;
 mod formats;
@@ -64,7 +65,7 @@ fn main() -> ExitCode {
 
 fn all_trials() -> Vec<Trial> {
     let in_rust = [
-        vec![bank::scenario(), exporting::scenario(), python::scenario(), killing::scenario()],
+        vec![bank::scenario(), creating::scenario(), exporting::scenario(), python::scenario(), killing::scenario()],
         migrating::scenarios(),
         writing::scenarios(),
         appending::scenarios(),
@@ -83,11 +84,11 @@ fn all_trials() -> Vec<Trial> {
     }
     for seed in random::seeds() {
         for generation in Generation::ALL {
-            let scenarios = [random::scenario(seed, generation), mixed::scenario(seed, generation)];
-            for (index, scenario) in scenarios.iter().enumerate() {
-                // In `make test`, the Hives take turns with these.
-                let has_turn = (2 * seed + index as u64) % 3 == generation as u64;
-                trials.extend(scenario.trial(Setup::Local(generation)).map(|trial| trial.in_short_tier_if(has_turn)));
+            let random = (random::scenario(seed, generation), Generation::Hive4);
+            let mixed = (mixed::scenario(seed, generation), Generation::Hive3);
+            for (scenario, hive_of_short_tier) in [random, mixed] {
+                let is_short = seed == random::seeds().start && generation == hive_of_short_tier;
+                trials.extend(scenario.trial(Setup::Local(generation)).map(|trial| trial.in_short_tier_if(is_short)));
             }
         }
     }

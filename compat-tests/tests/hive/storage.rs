@@ -28,6 +28,12 @@ pub fn scenarios() -> Vec<Scenario> {
         )
         .differs_on("s3"),
         scenario("modes", "our files get the table's group and mode, and a stranger is refused", &[Hdfs], modes),
+        scenario(
+            "umask",
+            "a migration's files follow the umask, not the directory above them",
+            &[Hdfs, Libhdfs],
+            umask,
+        ),
         scenario("owner", "compaction and cleaning act as the table's owner", &[Hdfs, Kerberos], owner),
         scenario(
             "open-stream",
@@ -88,6 +94,36 @@ fn modes(workspace: &mut Workspace) {
     }
     let error = error_of(workspace.command(&["scan", &name]).env("HADOOP_USER_NAME", "stranger"));
     assert!(error.contains(&table) && error.contains("Permission denied: user=stranger"), "{error}");
+}
+
+/// The cluster's umask is 007, and everyone may write its `/tmp`.
+fn umask(workspace: &mut Workspace) {
+    let table = with_row(workspace);
+    let cases = [
+        ("parquet", "fs.permissions.umask-mode=007", "rwxrwx---", "rw-rw----"),
+        ("delta", "fs.permissions.umask-mode=", "rwxr-xr-x", "rw-r--r--"),
+        ("iceberg", "fs.permissions.umask-mode=u=rwx,g=rx,o=", "rwxr-x---", "rw-r-----"),
+    ];
+    for (format, setting, of_directories, of_files) in cases {
+        let name = format!("{}_{format}", workspace.database);
+        let root = format!("hdfs://cluster/tmp/{name}");
+        // The test asks Hive for the modes, and Hive is in the group `users`, as `/tmp` is.
+        workspace.run(&["migrate", &table, &root, "--to", format, "--conf", setting]);
+        assert_eq!(entries(workspace, "hdfs://cluster/tmp")[&name], format!("{of_directories} etl users"));
+        let mut directories = vec![root];
+        let mut files = 0;
+        while let Some(directory) = directories.pop() {
+            for (name, status) in entries(workspace, &directory) {
+                if status == format!("{of_directories} etl users") {
+                    directories.push(format!("{directory}/{name}"));
+                } else {
+                    assert_eq!(status, format!("{of_files} etl users"), "{directory}/{name}");
+                    files += 1;
+                }
+            }
+        }
+        assert!(files >= 2, "{format} has {files} files");
+    }
 }
 
 /// `hive` is a proxy user, and no superuser: it cannot give a file away.

@@ -11,6 +11,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hive_acid::format::{Encoder, OutputFormat, display_value};
+use hive_acid::internal::{draft_for, replace_with_draft};
 use hive_acid::internal::{hive_type, off_thread};
 use hive_acid::{Error, Field, Form, Result};
 
@@ -117,16 +118,8 @@ impl Printer {
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.write(fields, batches, std::fs::File::create(path).map_err(at_path)?).await.map(|_| true);
         }
-        let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let create = |path: &Path| std::fs::File::create_new(path);
-        let file =
-            self.write(fields, batches, tempfile::Builder::new().make_in(directory, create).map_err(at_path)?).await?;
-        file.as_file()
-            .sync_all()
-            .and_then(|()| file.persist(path).map(drop).map_err(|failure| failure.error))
-            .and_then(|()| std::fs::File::open(directory)?.sync_all())
-            .map(|()| true)
-            .map_err(at_path)
+        let draft = self.write(fields, batches, draft_for(path).map_err(at_path)?).await?;
+        replace_with_draft(path, draft).map(|()| true).map_err(at_path)
     }
 
     async fn write<W: Write + Send + 'static>(

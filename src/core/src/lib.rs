@@ -115,7 +115,7 @@ pub mod internal {
     pub use crate::schema::scalar::at as scalar_at;
     pub use crate::schema::text::{parse_leniently, print_column, printable, unpadded};
     pub use crate::schema::{arrow_schema, batch, conform, convert, hive_type, row_id_field, store};
-    pub use crate::storage::{Entry, FileReader, WriteFile};
+    pub use crate::storage::{Entry, FileReader, WriteFile, draft_for, replace_with_draft};
     pub use crate::table::{canonical_partition, partition_names, partition_values};
     pub use crate::workers::{Workers, from_text, to_text};
     pub use crate::write::{SeenRows, partitions_of_rows};

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
+from hive_acid import _native
 from hive_acid._arguments import KeyScope, Names, names
 from hive_acid.errors import Error, InvalidInputError, OutcomeUnknownError, UnsupportedError
 from hive_acid.spark import read
@@ -99,7 +100,7 @@ def import_table(
         raise
     except BaseException:
         with suppress(Error):
-            warehouse.drop_table(name)
+            _native.drop_table_if_empty(warehouse._link.native, name)
         raise
     return table
 

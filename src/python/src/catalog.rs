@@ -101,3 +101,11 @@ pub fn create_table(py: Python, connection: &Connection, name: &str, layout: &st
 pub fn drop_table(py: Python, connection: &Connection, name: &str) -> Outcome<()> {
     wait(py, || async { connection.warehouse().await?.drop_table(&name.parse()?).await })
 }
+
+#[pyfunction]
+pub fn drop_table_if_empty(py: Python, connection: &Connection, name: &str) -> Outcome<()> {
+    wait(py, || async {
+        let warehouse = connection.warehouse().await?;
+        warehouse.drop_table_if_empty(&warehouse.table(&name.parse()?).await?).await
+    })
+}

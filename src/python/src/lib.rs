@@ -18,7 +18,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
-        catalog::{create_table, databases, describe, drop_table, partitions, tables},
+        catalog::{create_table, databases, describe, drop_table, drop_table_if_empty, partitions, tables},
         connection::Connection,
         jobs::{abort_shares, begin_shares, commit_shares, compact_file, migrate_files, read_split, write_share},
         maintenance::{clean, compact, migrate},

@@ -136,11 +136,15 @@ async fn create_table(options: &Options, create: &CreateTable) -> Result<Outcome
     }
 
     let (what, excused) = (format!("table {name}"), create.if_not_exists.then_some(ErrorKind::AlreadyExists));
-    let mut is_new = false;
+    let mut created = None;
     let make = async {
-        warehouse.create_table_with_constraints(table, create.constraints.clone()).await.map(|_| is_new = true)
+        warehouse
+            .create_table_with_constraints(table, create.constraints.clone())
+            .await
+            .map(|table| created = Some(table))
     };
     let said = told(options, ["create", "created"], what, excused, make).await?;
+    let Some(created) = created else { return Ok(said) };
     let fill = async {
         let mut planner = Planner::new(warehouse, &options.database, true)?;
         Target::new(options, name).await?.defaults(&mut planner, &[]).await?;
@@ -150,12 +154,13 @@ async fn create_table(options: &Options, create: &CreateTable) -> Result<Outcome
             Change::plan(options, &Dml { table: name.clone(), with: None, kind: DmlKind::Insert(insert) }).await?;
         options.run_alone(&change).await.map(Some)
     };
-    match if is_new { fill.await } else { Ok(None) } {
+    match fill.await {
         Ok(changed) => Ok(changed.map_or(said, Outcome::Changed)),
         Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Err(error),
         Err(error) => {
-            let left = |other: Error| Error::failed(format_args!("{error}; the empty table {name} stays: {other}"));
-            warehouse.drop_table(name).await.map_err(left).and(Err(error))
+            let left =
+                |cause: Error| Error::new(error.kind(), format_args!("{error}; the table {name} stays: {cause}"));
+            warehouse.drop_table_if_empty(&created).await.map_err(left).and(Err(error))
         }
     }
 }

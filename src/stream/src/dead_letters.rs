@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,8 +17,9 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
+    /// Only its owner can read a new file, since it holds the data of records.
     pub fn append_to(path: &Path) -> Result<Self> {
-        let file = File::options().append(true).create(true).open(path);
+        let file = File::options().append(true).create(true).mode(0o600).open(path);
         Ok(Self { path: path.to_owned(), file: file.map_err(|error| Error::from(error).at(path.display()))? })
     }
 

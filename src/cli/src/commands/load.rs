@@ -46,8 +46,9 @@ pub async fn run(mut arguments: Load, context: &Context) -> Result<()> {
     let changed = match loaded.await {
         // Its columns came from a reading of the files that has turned out wrong.
         Err(error) if is_new && error.kind() != ErrorKind::OutcomeUnknown => {
-            let left = |other: Error| Error::failed(format_args!("{error}; the empty table {name} stays: {other}"));
-            return warehouse.drop_table(name).await.map_err(left).and(Err(error));
+            let left =
+                |cause: Error| Error::new(error.kind(), format_args!("{error}; the table {name} stays: {cause}"));
+            return warehouse.drop_table_if_empty(&table).await.map_err(left).and(Err(error));
         }
         other => other?,
     };

@@ -119,3 +119,18 @@ fn a_reader_that_leaves_is_no_error() {
     let output = scan.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn a_failed_create_table_as_keeps_what_another_process_has_committed() {
+    let sandbox = with_row();
+    // The statement has created its table when it comes to wait for this lock on its source.
+    let mut holder = stalled_load(&sandbox, "overwrite", "id\n", "7\n");
+    let create = "CREATE TABLE u AS SELECT id FROM t";
+    let creator = sandbox.command(&["sql", "--lock-timeout", "3s", create]).stderr(Stdio::piped()).spawn().unwrap();
+    assert!((0..500).any(|_| sandbox.run(&["sql", "INSERT INTO u VALUES (-1)"]).status == 0));
+
+    let output = creator.wait_with_output().unwrap();
+    holder.kill().and_then(|()| holder.wait()).unwrap();
+    assert_eq!(output.status.code(), Some(3), "{output:?}");
+    assert_eq!(sandbox.sql("SELECT * FROM u"), "-1");
+}

@@ -3,7 +3,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Table, TransactionBuilder};
+use super::snapshot::locate;
+use super::{LISTING_THREADS, Table, TransactionBuilder};
 use crate::blocking::{self, locked};
 use crate::config::{Address, Settings};
 use crate::error::{Error, ErrorKind, Result};
@@ -187,16 +188,48 @@ impl Warehouse {
     /// Drops a transactional table and its files, once no one uses it. A registered table's files stay.
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
         self.check_not_read_only(name)?;
-        let seen = self.table(name).await?;
+        let lock = self.lock_to_drop(&self.table(name).await?).await?;
+        self.drop_locked(name, lock).await
+    }
+
+    /// Drops a table only if it has no data file. This undoes [`Self::create_table`] when the table could not be filled:
+    /// others can write to a table from the moment that it exists, and their rows must stay.
+    ///
+    /// Fails as [`ErrorKind::Conflict`] if it has a file, or if its name now belongs to another table.
+    pub async fn drop_table_if_empty(&self, table: &Table) -> Result<()> {
+        self.check_not_read_only(table.name())?;
+        let lock = self.lock_to_drop(table).await?;
+        let mut directories = vec![table.definition.directory()?.clone()];
+        if table.definition.is_partitioned() {
+            let partitions = locate(&self.client, &table.definition, table.partitions().await?).await?;
+            directories.extend(partitions.into_iter().map(|partition| partition.location));
+        }
+        let storage = self.storage.clone();
+        let list =
+            move |directory: Location| storage.visible_files(storage.list_if_there(&directory)?.unwrap_or_default());
+        if blocking::map(directories, LISTING_THREADS, list).await?.iter().any(|files| !files.is_empty()) {
+            return lock.release().await.and(Err(Error::conflict("someone else has written to it")));
+        }
+        self.drop_locked(table.name(), lock).await
+    }
+
+    /// Waits until no one uses the table, and checks that its name has not gone to another table since it was `seen`.
+    async fn lock_to_drop(&self, seen: &Table) -> Result<Lease> {
+        let name = seen.name();
         if seen.acid_format() == AcidFormat::NotTransactional {
             return Err(Error::unsupported(format_args!("dropping {name}, which is not transactional,")));
         }
         let lock =
             Lease::lock_alone(&self.client, vec![LockComponent::exclusive(name)], self.settings.lock_timeout).await?;
         let TableDefinition { name, created, location, .. } = self.table(name).await?.definition;
-        if (created, location) != (seen.definition.created, seen.definition.location) {
+        if created != seen.definition.created || location != seen.definition.location {
             return Err(Error::conflict(format_args!("{name} became another table before it was locked")));
         }
+        Ok(lock)
+    }
+
+    async fn drop_locked(&self, name: &TableName, lock: Lease) -> Result<()> {
+        let name = name.clone();
         self.client.call(move |metastore| metastore.drop_table(&name, true)).await?;
         lock.release().await
     }

@@ -1,7 +1,6 @@
 //! How far a consumer of changes has come.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
@@ -12,6 +11,7 @@ use super::Footing;
 use crate::error::{At, Error, Result};
 use crate::layout::ValidIds;
 use crate::metastore::TableDefinition;
+use crate::storage::{draft_for, replace_with_draft};
 
 const FORMAT: u64 = 1;
 
@@ -65,13 +65,10 @@ impl Cursor {
     /// Replaces a file, durably and in one step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let save = || -> io::Result<()> {
-            let mut file = tempfile::Builder::new().make_in(directory, |path| File::create_new(path))?;
+            let mut file = draft_for(path)?;
             file.write_all(format!("{self}\n").as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            File::open(directory)?.sync_all()
+            replace_with_draft(path, file)
         };
         save().at(path.display())
     }

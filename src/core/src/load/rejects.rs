@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -28,10 +29,10 @@ pub struct Rejects {
 }
 
 impl Rejects {
-    /// What the file has already stays.
+    /// What the file has already stays. Only its owner can read a new one, since it holds the data of rows.
     pub fn append_to(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let file = File::options().append(true).create(true).open(&path).at(path.display())?;
+        let file = File::options().append(true).create(true).mode(0o600).open(&path).at(path.display())?;
         Ok(Self { path, output: Arc::new(Mutex::new((BufWriter::new(file), 0))) })
     }
 

@@ -23,6 +23,8 @@ pub struct Hdfs {
     bridge: Bridge,
     /// The only directories that there are, in a viewfs with no fallback.
     mounts: Vec<String>,
+    /// With none, what is new takes the mode of its directory, and is handed to its owner.
+    umask: Option<u32>,
 }
 
 fn from_hdfs(error: HdfsError) -> Error {
@@ -48,7 +50,7 @@ fn from_hdfs(error: HdfsError) -> Error {
 
 impl Hdfs {
     /// `root` is `hdfs://AUTHORITY` or `viewfs://AUTHORITY`. With Kerberos, `user` is one whom we are a proxy for.
-    pub fn connect(root: &str, settings: &Settings, user: Option<&str>) -> Result<Self> {
+    pub fn connect(root: &str, settings: &Settings, user: Option<&str>, umask: Option<u32>) -> Result<Self> {
         let bridge = Bridge::new(settings.call_timeout)?;
         let (mut properties, mut mounts): (BTreeMap<_, _>, _) = (settings.site.all().collect(), Vec::new());
         if let Some(name) = root.strip_prefix("viewfs://") {
@@ -68,7 +70,7 @@ impl Hdfs {
                 builder.with_kerberos_principal(&keytab.principal).with_kerberos_keytab(keytab.path.to_string_lossy());
         }
         let builder = user.into_iter().fold(builder, ClientBuilder::with_user);
-        Ok(Self { client: bridge.run(async { builder.build() }, from_hdfs)?, bridge, mounts })
+        Ok(Self { client: bridge.run(async { builder.build() }, from_hdfs)?, bridge, mounts, umask })
     }
 
     fn at<T: Send + 'static, F>(&self, location: &Location, work: impl FnOnce(Client, String) -> F) -> Result<T>
@@ -87,7 +89,7 @@ impl Hdfs {
     }
 }
 
-/// What is new takes the mode of its directory, and HDFS gives it that one's group. So whoever can read the table, or
+/// What is new in a table takes the mode of its directory, and HDFS gives it that one's group. So whoever can read the table, or
 /// clean it, can do the same to our files. Only a superuser can also hand them to its owner, and only one needs to.
 async fn hand_over(client: &Client, path: &str, directory: &FileStatus) -> hdfs_native::Result<()> {
     if client.get_file_info(path).await?.owner == directory.owner {
@@ -97,6 +99,10 @@ async fn hand_over(client: &Client, path: &str, directory: &FileStatus) -> hdfs_
         Err(HdfsError::RPCError(class, _)) if class.ends_with(".AccessControlException") => Ok(()),
         other => other,
     }
+}
+
+fn mode_below(directory: &FileStatus, umask: Option<u32>) -> u32 {
+    umask.map_or(directory.permission.into(), |umask| !umask)
 }
 
 impl FileSystem for Hdfs {
@@ -138,16 +144,18 @@ impl FileSystem for Hdfs {
     }
 
     fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
-        let create = async |client: Client, path: String| {
-            let mode = u32::from(client.get_file_info(parent(&path)).await?.permission) & 0o666;
+        let umask = self.umask;
+        let create = async move |client: Client, path: String| {
+            let mode = mode_below(&client.get_file_info(parent(&path)).await?, umask) & 0o666;
             client.create(&path, WriteOptions::default().permission(mode).create_parent(false)).await
         };
         let (client, path) = (self.client.clone(), file.root_and_path().1.to_owned());
-        Ok(Box::new(Writer { file: Some(self.at(file, create)?), client, path, bridge: self.bridge }))
+        Ok(Box::new(Writer { file: Some(self.at(file, create)?), client, path, bridge: self.bridge, umask }))
     }
 
     fn create_directory(&self, directory: &Location) -> Result<()> {
-        self.at(directory, async |client, path| {
+        let umask = self.umask;
+        self.at(directory, async move |client, path| {
             let mut missing = vec![path.as_str()];
             let existing = loop {
                 let next = missing[missing.len() - 1];
@@ -157,8 +165,10 @@ impl FileSystem for Hdfs {
                 }
             };
             for path in missing.into_iter().rev().skip(1) {
-                client.mkdirs(path, u32::from(existing.permission) & 0o777, false).await?;
-                hand_over(&client, path, &existing).await?;
+                client.mkdirs(path, mode_below(&existing, umask) & 0o777, false).await?;
+                if umask.is_none() {
+                    hand_over(&client, path, &existing).await?;
+                }
             }
             Ok(())
         })
@@ -203,6 +213,7 @@ struct Writer {
     client: Client,
     path: String,
     bridge: Bridge,
+    umask: Option<u32>,
 }
 
 impl Writer {
@@ -222,10 +233,13 @@ impl WriteFile for Writer {
 
     /// The client has the DataNodes sync each block as it ends.
     fn close(mut self: Box<Self>) -> Result<()> {
-        let (mut file, Self { client, path, bridge, .. }) = (self.take()?, *self);
+        let (mut file, Self { client, path, bridge, umask, .. }) = (self.take()?, *self);
         bridge.run(
             async move {
                 file.close().await?;
+                if umask.is_some() {
+                    return Ok(());
+                }
                 hand_over(&client, &path, &client.get_file_info(parent(&path)).await?).await
             },
             from_hdfs,

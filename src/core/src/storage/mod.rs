@@ -11,8 +11,10 @@ mod libhdfs;
 mod local;
 mod location;
 mod open_file;
+mod replacement;
 mod s3;
 mod scratch;
+mod umask;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -23,6 +25,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 pub use location::Location;
 pub use open_file::{FileReader, OpenFile};
+pub use replacement::{draft_for, replace_with_draft};
 pub use scratch::Scratch;
 
 use crate::blocking::locked;
@@ -110,6 +113,8 @@ pub struct Storage {
     settings: Arc<Settings>,
     /// Whom we act as, if not as ourselves.
     user: Option<Arc<str>>,
+    /// What it creates on HDFS follows Hadoop's umask. Otherwise it takes the mode of its directory, as a table's files must.
+    applies_umask: bool,
     /// By `scheme://authority`.
     connected: Arc<Mutex<HashMap<String, Arc<dyn FileSystem>>>>,
     bytes_read: Arc<AtomicU64>,
@@ -165,10 +170,11 @@ impl Storage {
 
     fn connect_to_hdfs(&self, root: &str) -> Result<Arc<dyn FileSystem>> {
         let (settings, user) = (&self.settings, self.user.as_deref());
+        let umask = self.applies_umask.then(|| umask::of_site(&settings.site)).transpose()?;
         match settings.site.get(CLIENT_PROPERTY).as_deref() {
-            None | Some("native") => Ok(Arc::new(hdfs::Hdfs::connect(root, settings, user)?)),
+            None | Some("native") => Ok(Arc::new(hdfs::Hdfs::connect(root, settings, user, umask)?)),
             #[cfg(feature = "libhdfs")]
-            Some("libhdfs") => Ok(Arc::new(libhdfs::Libhdfs::connect(root, settings, user)?)),
+            Some("libhdfs") => Ok(Arc::new(libhdfs::Libhdfs::connect(root, settings, user, umask)?)),
             #[cfg(not(feature = "libhdfs"))]
             Some("libhdfs") => Err(Error::unsupported("libhdfs, in a build without that feature,")),
             Some(other) => Err(Error::invalid(format_args!("{CLIENT_PROPERTY} is native or libhdfs, not '{other}'"))),
@@ -182,6 +188,13 @@ impl Storage {
     /// The same access in another user's name. It shares the counters.
     pub(crate) fn as_user(&self, user: &str) -> Self {
         Self { user: Some(user.into()), connected: Arc::default(), ..self.clone() }
+    }
+
+    /// The same access for files that are not in an ACID table. The directory above them says nothing about who should
+    /// read them: it can be `/tmp`.
+    #[doc(hidden)]
+    pub fn outside_tables(&self) -> Self {
+        Self { applies_umask: true, connected: Arc::default(), ..self.clone() }
     }
 
     pub(crate) fn owner(&self, location: &Location) -> Result<Option<String>> {

@@ -50,7 +50,10 @@ impl Site {
                 return Err(Error::invalid("an ACID destination is a table, not a directory"));
             }
             Place::Location(storage, root) => {
-                return Ok(Self { state: Some(State { storage: storage.clone(), root: root.clone() }), table: None });
+                return Ok(Self {
+                    state: Some(State { storage: storage.outside_tables(), root: root.clone() }),
+                    table: None,
+                });
             }
             Place::Table(..) if format == Format::Delta => {
                 return Err(Error::invalid("a Delta destination is a directory, not a table"));
@@ -74,8 +77,10 @@ impl Site {
             (None, None) => database.filter(|_| format != Format::Hive).map(|directory| directory.join(name.table())),
             (own, asked) => own.or(asked),
         };
+        let storage =
+            if format == Format::Hive { catalog.storage().clone() } else { catalog.storage().outside_tables() };
         Ok(Self {
-            state: root.map(|root| State { storage: catalog.storage().clone(), root }),
+            state: root.map(|root| State { storage, root }),
             table: Some(CatalogEntry { catalog: catalog.clone(), name: name.clone(), existing }),
         })
     }

@@ -51,7 +51,8 @@ impl MigrationOrder {
     /// Writes the files, and reads them back.
     pub async fn attempt(self, storage: &Storage) -> Result<StagedFiles> {
         let Self { root, mapping, files, ids, partition, largest_file, splits } = self;
-        let (state, encoding) = (State { storage: storage.clone(), root }, Encoding::of_files(&mapping, files, ids));
+        let (state, encoding) =
+            (State { storage: storage.outside_tables(), root }, Encoding::of_files(&mapping, files, ids));
         let task = Task { state, encoding: Arc::new(encoding), mapping: Arc::clone(&mapping), partition, largest_file };
         let pieces = splits.into_iter().map(|split| Piece::Split(storage.clone(), split)).collect();
         let (digest, files) = Work::new(None, &Arc::default()).run(move |reader| task.run(reader, pieces)).await?;

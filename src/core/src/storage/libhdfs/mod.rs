@@ -21,6 +21,8 @@ pub struct Libhdfs {
     raw: raw::Client,
     /// The root of a viewfs seems to belong to whoever asks.
     is_view: bool,
+    /// With none, what is new takes the mode of its directory, and is handed to its owner.
+    umask: Option<u32>,
 }
 
 fn from_java(error: io::Error) -> Error {
@@ -36,7 +38,7 @@ fn path(location: &Location) -> &str {
 }
 
 impl Libhdfs {
-    pub fn connect(root: &str, settings: &Settings, user: Option<&str>) -> Result<Self> {
+    pub fn connect(root: &str, settings: &Settings, user: Option<&str>, umask: Option<u32>) -> Result<Self> {
         if settings.keytab.is_some() {
             return Err(Error::unsupported("a keytab with libhdfs, rather than a ticket from `kinit -kt`,"));
         }
@@ -48,7 +50,7 @@ impl Libhdfs {
         let builder = properties.iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
         let client = Arc::new(builder.connect().map_err(from_java)?);
         let raw = raw::Client::connect(root, user, &properties).map_err(from_java)?;
-        Ok(Self { client, raw, is_view: root.starts_with("viewfs:") })
+        Ok(Self { client, raw, is_view: root.starts_with("viewfs:"), umask })
     }
 
     fn status(&self, path: &str) -> Result<Metadata> {
@@ -65,6 +67,9 @@ impl Libhdfs {
 
     /// As the native client: the mode of its directory, within `mask`, and its owner if we may give that.
     fn hand_over(&self, path: &str, mask: i16) -> Result<()> {
+        if let Some(umask) = self.umask {
+            return self.raw.set_mode(path, !umask as i16 & mask).map_err(from_java);
+        }
         let directory = self.status(parent(path))?;
         self.raw.set_mode(path, directory.permissions() & mask).map_err(from_java)?;
         // libhdfs prints a stack trace for each refusal, so only the owner of the root is taken for a superuser.

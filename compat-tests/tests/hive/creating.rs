@@ -1,0 +1,56 @@
+//! A command that creates a table and then fails to fill it, while Hive uses the table.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::judge::Workspace;
+use crate::probes::assert_has;
+use crate::scenario::Scenario;
+
+pub fn scenario() -> Scenario {
+    let head =
+        "feature Write: a failed `load --create` drops its table only if no one else has added rows\ndiffers 2.3 4.1";
+    Scenario::of_code("failed-create", head, failed_create)
+}
+
+/// Runs `meanwhile` after the load has created the table and before it fails. Gives the load's error.
+fn fail_after(workspace: &mut Workspace, table: &str, meanwhile: impl FnOnce(&mut Workspace)) -> String {
+    let name = workspace.name(table);
+    let arguments = ["load", &name.to_string(), "--create", "--schema", "id int", "--partitioned-by", "p int"];
+    let mut load = workspace.command(&arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    while workspace.runtime.block_on(workspace.warehouse.table(&name)).is_err() {
+        assert_eq!(load.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    meanwhile(workspace);
+    load.stdin.take().unwrap().write_all(b"id,p\nbad,1\n").unwrap();
+    let output = load.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn failed_create(workspace: &mut Workspace) {
+    let error = fail_after(workspace, "unused", |workspace| drop(workspace.hive.sql("SELECT * FROM unused")));
+    assert_has(&error, "'bad' is not a valid int");
+    assert_eq!(workspace.hive.sql("SHOW TABLES"), Vec::<Value>::new());
+
+    let insert = |workspace: &mut Workspace, table: &str| {
+        workspace.hive.sql(&format!("INSERT INTO {table} PARTITION (p = 1) VALUES (7)"));
+    };
+    let error = fail_after(workspace, "t", |workspace| insert(workspace, "t"));
+    assert_eq!(workspace.hive.sql("SELECT * FROM t"), [json!([7, 1])]);
+    assert_has(&error, "'bad' is not a valid int");
+    assert_has(&error, "someone else has written to it");
+
+    // The only rows are in a partition outside the table's directory.
+    fail_after(workspace, "u", |workspace| {
+        insert(workspace, "u");
+        let elsewhere = workspace.location("elsewhere");
+        std::fs::rename(workspace.location("u").join("p=1"), &elsewhere).unwrap();
+        workspace.hive.sql(&format!("ALTER TABLE u PARTITION (p = 1) SET LOCATION 'file:{}'", elsewhere.display()));
+    });
+    assert_eq!(workspace.hive.sql("SELECT * FROM u"), [json!([7, 1])]);
+}
