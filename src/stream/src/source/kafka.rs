@@ -60,7 +60,7 @@ impl Kafka {
         Self { brokers, topic, name: None, properties, start: StartAt::Earliest, until_caught_up: false }
     }
 
-    /// Hive 3's locks do not protect a partition whose name has capitals.
+    /// It is in lower case, because that is how the offsets of existing streams are stored.
     pub(crate) fn stream_name(&self) -> String {
         self.name.as_ref().unwrap_or(&self.topic).to_lowercase()
     }
