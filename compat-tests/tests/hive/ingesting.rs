@@ -44,6 +44,11 @@ pub fn scenarios() -> Vec<Scenario> {
         ),
         on_one("kafka-damaged", "feature Stream: a record that is damaged on the broker's disk is not stored", damaged),
         on_one(
+            "kafka-late-schema",
+            "feature Stream: no record is lost to a registry that lacks its schema",
+            late_schema,
+        ),
+        on_one(
             "kafka-operated",
             "feature Stream: TLS, SASL, Graphite, new partitions, and compaction as it goes",
             operated,
@@ -291,6 +296,25 @@ fn damaged(workspace: &mut Workspace) {
     let (status, said) = Running::start(&mut flow.command(workspace, "--until-caught-up --dead-letter bad")).end();
     assert_each_once(workspace, 0..2);
     assert!(status == Some(1) && said.contains("checksum"), "{said}");
+}
+
+fn late_schema(workspace: &mut Workspace) {
+    let flow = Flow::new(workspace, 1);
+    let schema = json!({"type": "record", "name": "Row", "fields": [{"name": "id", "type": "int"}]}).to_string();
+    let register = |id: u8| std::fs::write(flow.broker.file(&format!("kafka/schema-{id}.avsc")), &schema).unwrap();
+    // A zero byte, the schema's id in four bytes, and an Avro integer, which is doubled.
+    let record = |schema: u8, id: u8| (0, String::from_utf8(vec![0, 0, 0, 0, schema, 2 * id]).unwrap());
+    let flags =
+        format!("--create --until-caught-up --dead-letter bad --schema-registry {}", flow.broker.serve_schemas());
+    register(101);
+    flow.broker.produce(&flow.topic, [record(101, 0), record(101, 1), record(102, 2), record(101, 3)]);
+
+    let (status, said) = Running::start(&mut flow.command(workspace, &flags)).end();
+    assert!(status == Some(1) && said.contains("offset 2: the schema registry has no schema 102"), "{said}");
+    assert_each_once(workspace, 0..2);
+    register(102);
+    output_of(&mut flow.command(workspace, &flags));
+    assert_each_once(workspace, 0..4);
 }
 
 fn operated(workspace: &mut Workspace) {

@@ -9,7 +9,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::containers::{Containers, free_ports};
 
@@ -85,10 +85,11 @@ impl Broker {
         std::thread::spawn(move || {
             for request in server.incoming_requests() {
                 let id = request.url().strip_prefix("/schemas/ids/").unwrap();
-                let schema = std::fs::read_to_string(directory.join(format!("schema-{id}.avsc"))).unwrap();
-                request
-                    .respond(tiny_http::Response::from_string(Value::to_string(&json!({"schema": schema}))))
-                    .unwrap();
+                let (status, body) = match std::fs::read_to_string(directory.join(format!("schema-{id}.avsc"))) {
+                    Ok(schema) => (200, json!({"schema": schema})),
+                    Err(_) => (404, json!({"error_code": 40403})),
+                };
+                request.respond(tiny_http::Response::from_string(body.to_string()).with_status_code(status)).unwrap();
             }
         });
         url

@@ -91,6 +91,11 @@ pub fn run(mut arguments: Arguments, trials: Vec<Trial>) -> Conclusion {
         }
         tests.push(test);
     }
+    // `cargo test NAME` gives every test program the name, but `make trial` must not pass on a mistyped one.
+    if chosen == 0 && std::env::var_os("HIVE_ACID_KEEP").is_some() {
+        eprintln!("No trial has that name. `cargo test --workspace --test hive -- --list` lists them.");
+        std::process::exit(2);
+    }
     // libtest-mimic would start the trials in their order. With a thread for each of them, the queues decide instead.
     arguments.test_threads = Some(chosen + 1);
     let conclusion = libtest_mimic::run(&arguments, tests);

@@ -118,8 +118,14 @@ impl Shaper {
     pub fn shape(&mut self, records: &[Record]) -> Result<Shaped> {
         let (mut shaped, mut objects) = (Shaped::default(), Vec::with_capacity(records.len()));
         for (position, record) in records.iter().enumerate() {
-            if let Err(fault) = self.decoder.decode(record, |json| objects.push((position, json)))? {
-                shaped.note(position, fault, self.keeps_going);
+            match self.decoder.decode(record, |json| objects.push((position, json))) {
+                Ok(Ok(())) => {}
+                Ok(Err(fault)) => shaped.note(position, fault, self.keeps_going),
+                // The registry has failed, so the record is no dead letter. Those before it are committed.
+                Err(error) => {
+                    shaped.note(position, error.to_string(), false);
+                    break;
+                }
             }
         }
         let declared = self.decoder.declared();

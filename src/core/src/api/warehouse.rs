@@ -229,6 +229,8 @@ impl Warehouse {
     }
 
     async fn drop_locked(&self, name: &TableName, lock: Lease) -> Result<()> {
+        // Had the lock timed out during a long listing, someone else could have committed since.
+        lock.confirm().await?;
         let name = name.clone();
         self.client.call(move |metastore| metastore.drop_table(&name, true)).await?;
         lock.release().await

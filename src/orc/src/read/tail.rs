@@ -14,8 +14,8 @@ use crate::types::{Type, unflatten};
 
 /// Holds the whole tail of most files.
 const FIRST_READ: u64 = 16 * 1024;
-/// That of our release a51c371, and of Java's ORC 1.4 and 1.5.
-const WRITER_VERSION_WITH_WHOLE_BOUNDS: u32 = 6;
+/// Java's writer truncates bounds from version 8, which is ORC-203. Our release a51c371 wrote version 6, and did not.
+const WRITER_VERSIONS_WITH_WHOLE_BOUNDS: Range<u32> = 1..8;
 const DEFAULT_BLOCK_SIZE: u64 = 256 * 1024;
 
 /// Where a stripe is, and which rows it holds.
@@ -85,7 +85,7 @@ impl FileTail {
         let tail_length =
             footer_length.saturating_add(metadata_length).saturating_add(u64::from(postscript_length) + 1);
         let tail_start = file_length.checked_sub(tail_length).ok_or_else(not_orc)?;
-        let may_have_long_bounds = postscript.writer_version() == WRITER_VERSION_WITH_WHOLE_BOUNDS;
+        let may_have_long_bounds = WRITER_VERSIONS_WITH_WHOLE_BOUNDS.contains(&postscript.writer_version());
         if footer_length > if may_have_long_bounds { MAX_FOOTER_WITH_BOUNDS } else { MAX_METADATA as u64 } {
             return Err(Error::Unsupported(format!("a footer of more than {} MiB", MAX_METADATA >> 20)));
         }

@@ -24,7 +24,11 @@ pub fn upper(maximum: &[u8]) -> String {
         return String::from_utf8_lossy(maximum).into_owned();
     }
     let prefix = lower(maximum);
-    let raise = |(at, last): (usize, char)| Some(format!("{}{}", &prefix[..at], (last..=char::MAX).nth(1)?));
+    // Hive compares in UTF-16, where the character after U+FFFF sorts below it.
+    let raise = |(at, last): (usize, char)| {
+        let next = (last..=char::MAX).nth(1).filter(|_| last != '\u{FFFF}')?;
+        Some(format!("{}{next}", &prefix[..at]))
+    };
     // Our reader does not trust a bound that has a replacement character, which must therefore not be raised away.
     match prefix.char_indices().rev().find_map(raise) {
         Some(raised) if !prefix.contains(char::REPLACEMENT_CHARACTER) => raised,

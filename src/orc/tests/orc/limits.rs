@@ -118,7 +118,7 @@ fn a_footer_that_is_too_large_only_for_its_string_bounds_is_read_without_them() 
     let strings = nested(4, &[nested(1, std::slice::from_ref(&long)), nested(2, &[long]), number(3, 2)]);
     let statistics = [nested(7, &[number(1, 0)]), nested(7, &[number(1, 1), strings])].concat();
     let parse = |footer: Vec<u8>| {
-        let postscript = [number(1, footer.len() as u64), number(2, 0), number(6, 6)].concat();
+        let postscript = [number(1, footer.len() as u64), number(2, 0), number(6, 7)].concat();
         let bytes = [footer, postscript.clone(), vec![postscript.len() as u8]].concat();
         FileTail::parse(bytes.len() as u64, &bytes)
     };

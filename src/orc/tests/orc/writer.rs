@@ -125,15 +125,16 @@ fn no_job_of_the_callers_pool_runs_inside_a_write() {
 
 #[test]
 fn the_bounds_of_a_long_string_are_short_and_enclose_it() {
-    let awkward = ["a", "é", "€", "\u{D7FF}", "\u{FFFF}", "😀"].map(|letter| letter.repeat(2000));
-    let ending_in_the_last_character = format!("a{}", "\u{10FFFF}".repeat(2000));
-    for text in awkward.iter().chain([&ending_in_the_last_character, &"a".repeat(1025)]) {
+    let awkward =
+        ["a", "é", "€", "\u{D7FF}", "\u{FFFF}", "😀", "\u{10FFFF}"].map(|letter| format!("a{}", letter.repeat(2000)));
+    for text in awkward.iter().chain([&"a".repeat(1025)]) {
         let file = write("string", strings(&[text.as_bytes()])).unwrap();
         let Some((Scalar::Bytes(low), Scalar::Bytes(high))) = tail(&file).statistics(&[0]).unwrap().bounds else {
             panic!("there are no bounds for {text:.3}")
         };
         assert!(low.len() <= 1024 && high.len() <= 1025, "{text:.3}");
         assert!(low.as_slice() <= text.as_bytes() && text.as_bytes() < high.as_slice(), "{text:.3}");
+        assert!(text.encode_utf16().lt(str::from_utf8(&high).unwrap().encode_utf16()), "{text:.3}, as Java compares");
     }
     for unbounded in [vec![0xff; 2000], "\u{10FFFF}".repeat(2000).into()] {
         let file = write("string", strings(&[b"a", &unbounded])).unwrap();
