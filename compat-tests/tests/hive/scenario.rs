@@ -1,12 +1,12 @@
 //! A script, or Rust code, on the setups in containers.
 
-use hive_acid_suite::hive::Generation::{Hive2, Hive3, Hive4};
+use hive_acid_suite::hive::Generation::{self, Hive2, Hive3, Hive4};
 use hive_acid_suite::script::{Limit, Script, settle};
 
 use crate::judge::{self, Setup, Workspace};
 use crate::trial::Trial;
 
-/// Hive 3.1 is first because it has ACID v2, and its statements cost half of what those of Hive 4.1 do.
+/// Hive 3.1 is first because a `differs` line names the setups that differ from it.
 const SHORT_TIER_ORDER: [Setup; Setup::ALL.len()] = [
     Setup::Local(Hive3),
     Setup::Local(Hive2),
@@ -56,7 +56,13 @@ impl Scenario {
     /// `make test` runs a scenario on the first of its setups, on those that its `differs` line names, and on one more Hive
     /// for each other sequence of steps that its `@` and `refused` lines make.
     fn short_tier(&self) -> Vec<Setup> {
-        let possible = SHORT_TIER_ORDER.into_iter().filter(|&setup| self.runs_on(setup));
+        let mut order = SHORT_TIER_ORDER;
+        if !order.iter().any(|setup| self.script.differs_on(&setup.to_string())) {
+            // Any Hive will do. The name chooses one, so that the three queues are about equally long.
+            let hives = Generation::ALL.len();
+            order[..hives].rotate_left(self.script.name.bytes().map(usize::from).sum::<usize>() % hives);
+        }
+        let possible = order.into_iter().filter(|&setup| self.runs_on(setup));
         let mut chosen = Vec::from_iter(possible.clone().filter(|setup| self.script.differs_on(&setup.to_string())));
         if !chosen.is_empty() {
             chosen.extend(possible.clone().take(1));
