@@ -16,7 +16,8 @@ use testcontainers::{Container, GenericImage, ImageExt};
 
 const LOG_LINES: usize = 150;
 
-/// Those that this process has started go, with their directory, when the value is dropped.
+/// The containers of one judge or broker. Dropping this value removes the containers that this process has started, and
+/// their shared directory.
 #[derive(Serialize, Deserialize)]
 pub struct Containers {
     directory: PathBuf,

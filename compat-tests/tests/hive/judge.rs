@@ -62,7 +62,8 @@ pub struct Judge {
     /// Of the Metastore, and of sessions.
     ports: Vec<u16>,
     containers: Containers,
-    /// It ends the name of each new database. A judge that an earlier run left running has the plain names already.
+    /// The suffix of each new database's name. It is empty unless an earlier run left this judge running, in which case
+    /// the names without a suffix are taken.
     #[serde(skip)]
     pub database_suffix: String,
     #[serde(skip)]

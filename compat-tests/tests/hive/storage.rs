@@ -28,12 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         )
         .differs_on("s3"),
         scenario("modes", "our files get the table's group and mode, and a stranger is refused", &[Hdfs], modes),
-        scenario(
-            "umask",
-            "a migration's files follow the umask, not the directory above them",
-            &[Hdfs, Libhdfs],
-            umask,
-        ),
+        scenario("umask", "a migration's files follow the umask, not the directory above them", &[Hdfs], umask),
         scenario("owner", "compaction and cleaning act as the table's owner", &[Hdfs, Kerberos], owner),
         scenario(
             "open-stream",

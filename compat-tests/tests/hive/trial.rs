@@ -8,7 +8,7 @@ pub struct Trial {
     pub name: String,
     /// The Hive that the trial has to itself while it runs.
     pub setup: Option<Setup>,
-    /// `make test-all` runs every trial, and `make test` only these.
+    /// Whether `make test` runs this trial. `make test-all` runs every trial.
     pub is_in_short_tier: bool,
     /// The trial lacks its input, and is reported as ignored.
     pub is_ignored: bool,

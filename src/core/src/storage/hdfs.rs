@@ -23,7 +23,7 @@ pub struct Hdfs {
     bridge: Bridge,
     /// The only directories that there are, in a viewfs with no fallback.
     mounts: Vec<String>,
-    /// With none, what is new takes the mode of its directory, and is handed to its owner.
+    /// Without a umask, a new file or directory takes its parent's mode, and its parent's owner where that is allowed.
     umask: Option<u32>,
 }
 

@@ -11,7 +11,7 @@ use super::avro::AvroSchema;
 use crate::options::Registry;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The pauses between them double, and come to 7.5 seconds.
+/// How often the registry is asked. The pauses between the requests double, and come to 7.5 seconds.
 const ATTEMPTS: u32 = 5;
 const MOST_REFERENCES: usize = 200;
 /// Tells a schema that is missing from a route that is.
@@ -69,7 +69,8 @@ impl Schemas {
         Ok(Self { client, url, login, runtime: Handle::current(), known: HashMap::new() })
     }
 
-    /// It blocks. An error is no fault of the record that names the schema: every record with that id would meet it.
+    /// Gives the schema with this id, and blocks while the registry is asked. An error must stop the stream and make no
+    /// dead letter, because every record with this id would fail in the same way.
     pub fn get(&mut self, id: u32) -> Result<&AvroSchema> {
         if !self.known.contains_key(&id) {
             let schema = self.load(id)?;

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const NEW_PARTITIONS_EVERY: Duration = Duration::from_secs(15);
 const USUAL: [(&str, &str); 5] = [
-    // Java's consumer checks them by default, and librdkafka does not.
+    // Java's consumer verifies checksums by default, and librdkafka does not.
     ("check.crcs", "true"),
     ("client.id", "hive-acid"),
     ("isolation.level", "read_committed"),
@@ -60,7 +60,7 @@ impl Kafka {
         Self { brokers, topic, name: None, properties, start: StartAt::Earliest, until_caught_up: false }
     }
 
-    /// It is in lower case, because that is how the offsets of existing streams are stored.
+    /// The name under which the stream's offsets are kept. Existing streams have stored theirs in lower case.
     pub(crate) fn stream_name(&self) -> String {
         self.name.as_ref().unwrap_or(&self.topic).to_lowercase()
     }

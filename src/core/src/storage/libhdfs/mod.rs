@@ -21,7 +21,7 @@ pub struct Libhdfs {
     raw: raw::Client,
     /// The root of a viewfs seems to belong to whoever asks.
     is_view: bool,
-    /// With none, what is new takes the mode of its directory, and is handed to its owner.
+    /// Without a umask, a new file or directory takes its parent's mode, and its parent's owner where that is allowed.
     umask: Option<u32>,
 }
 
