@@ -6,6 +6,8 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hive-acid
 PYTEST = cd src/python/tests && PYTHONPATH=$(CURDIR)/src/python PYTHONDONTWRITEBYTECODE=1 $(CACHE)/$(1)/bin/python -m pytest
 HUDI_BUNDLE := hudi-spark3.5-bundle_2.12
 AGAINST_HIVE := setup/with-docker cargo test --workspace --test hive --
+# Cargo chooses its number of jobs, and must not take that of a parallel make.
+WITHOUT_JOBS := MAKEFLAGS= MFLAGS=
 # Tests that read other projects' data run where HIVE_ACID_SHARED names it, and are reported as ignored elsewhere.
 WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 
@@ -13,7 +15,7 @@ WITH_SHARED := $(if $(HIVE_ACID_SHARED),--include-ignored)
 # A nested make must not add it again, because PyO3 is built anew whenever the PATH changes.
 export PATH := $(if $(findstring $(CACHE)/rust/bin:,$(PATH)),,$(CACHE)/rust/bin:)$(PATH)
 
-.PHONY: help test test-all trial stop lint set-up packages images readers python python-module spark3 binary api \
+.PHONY: help test test-all rust-tests interface-tests trial stop lint set-up packages images readers python python-module spark3 binary api \
   soak fuzz bench dist release-check check-dist check-libhdfs check-spark check-wheel fixtures compatibility thrift
 
 help: ## List these targets
@@ -22,10 +24,16 @@ help: ## List these targets
 test: ## Set everything up and run the tests, with each scenario on at least one real Hive
 	@HIVE_ACID_SHORT_TIER=1 $(MAKE) --no-print-directory test-all
 
+# The first Rust tests leave a core partly idle, so the others run beside them.
 test-all: set-up ## The same, with each scenario on every Hive, storage and login that it names
-	setup/with-docker cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
-	$(if $(WITH_SHARED),,cargo test --workspace --test cli -- --ignored --skip cases::)
-	api/check
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going rust-tests interface-tests
+
+rust-tests:
+	$(WITHOUT_JOBS) setup/with-docker cargo test --workspace --no-fail-fast -- $(WITH_SHARED)
+	$(if $(WITH_SHARED),,$(WITHOUT_JOBS) cargo test --workspace --test cli -- --ignored --skip cases::)
+
+interface-tests:
+	$(WITHOUT_JOBS) api/check
 	$(call PYTEST,python) --ignore test_hudi.py --ignore test_spark_kills.py
 
 # With `--test hive`, the dependencies have the features that they have in `make test`, and are not built again.
@@ -71,9 +79,8 @@ spark3: python
 	@setup/python-environment spark3 src/python/tests/requirements-spark3.txt
 	mvn --quiet dependency:copy -Dartifact=org.apache.hudi:$(HUDI_BUNDLE):1.0.2 -Dmdep.stripVersion -DoutputDirectory=$(CACHE)/spark3
 
-# Cargo chooses its number of jobs, and must not take that of `set-up`.
 binary:
-	MAKEFLAGS= MFLAGS= cargo build --workspace --all-targets
+	$(WITHOUT_JOBS) cargo build --workspace --all-targets
 
 api: python ## List the public Rust and Python interfaces in api/ again
 	api/check --update
