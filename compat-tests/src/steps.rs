@@ -69,6 +69,10 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             "set" => self.settings[subject] = json!(detail),
             "hive" => drop(workspace.hive.sql_with(rest, &self.settings)),
             "hive-fails" => drop(workspace.hive.try_sql(rest, &self.settings).expect_err("Hive should fail")),
+            "hive-omits" => {
+                let answer = Value::from(workspace.hive.sql_with(detail, &self.settings)).to_string();
+                assert!(!answer.contains(subject), "{answer}");
+            }
             "hive-aborts" => drop(workspace.hive.sql_with(
                 rest,
                 &merged(&self.settings, json!({"hive.in.test": "true", "hive.test.rollbacktxn": "true"})),

@@ -10,10 +10,14 @@ import org.apache.hadoop.crypto.key.KeyProvider;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.ha.HAServiceProtocol;
+import org.apache.hadoop.ha.HAServiceProtocol.RequestSource;
+import org.apache.hadoop.ha.HAServiceProtocol.StateChangeRequestInfo;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.hdfs.tools.NNHAServiceTarget;
 import org.apache.hadoop.metrics2.lib.DefaultMetricsSystem;
 import org.apache.hadoop.util.KMSUtil;
 
@@ -23,6 +27,8 @@ import org.apache.hadoop.util.KMSUtil;
  *
  * <pre>
  * failover           kills the active NameNode and makes the other one active. It can be asked once
+ * observer           makes the standby an Observer that has every edit so far, and gets no later one for two minutes
+ * standby            makes it the standby again
  * erasure-code PATH  sets a policy on a directory, with DataNodes enough for it
  * encrypt PATH       makes an empty directory an encryption zone
  * </pre>
@@ -30,6 +36,7 @@ import org.apache.hadoop.util.KMSUtil;
 public final class Hdfs {
   private static final String KEY = "zone-key";
   private static final String POLICY = "XOR-2-1-1024k";
+  private static final StateChangeRequestInfo BY_USER = new StateChangeRequestInfo(RequestSource.REQUEST_BY_USER);
 
   private Hdfs() {}
 
@@ -67,6 +74,13 @@ public final class Hdfs {
             nodes[0].kill();
             activate(nodes[1]);
           }
+          case "observer" -> {
+            files.rollEdits();
+            // The standby looks for finished segments of the edit log every two seconds.
+            Thread.sleep(2500);
+            standby(conf).transitionToObserver(BY_USER);
+          }
+          case "standby" -> standby(conf).transitionToStandby(BY_USER);
           case "erasure-code" -> {
             startDataNode(1);
             startDataNode(2);
@@ -81,6 +95,10 @@ public final class Hdfs {
         e.printStackTrace();
       }
     }
+  }
+
+  private static HAServiceProtocol standby(Configuration conf) throws Exception {
+    return new NNHAServiceTarget(conf, "cluster", "n1").getProxy(conf, 30_000);
   }
 
   private static void activate(Child node) throws Exception {

@@ -21,7 +21,7 @@ pub struct Cluster {
     control_port: u16,
 }
 
-fn write_site(directory: &Path, file: &str, lines: &str) {
+pub fn write_site(directory: &Path, file: &str, lines: &str) {
     let property = |(key, value): (&str, &str)| {
         format!("<property><name>{}</name><value>{value}</value></property>\n", key.trim())
     };
@@ -93,6 +93,8 @@ impl Cluster {
             dfs.client.failover.sleep.base.millis=50
             dfs.client.block.write.locateFollowingBlock.initial.delay.ms=20
             dfs.client.block.write.locateFollowingBlock.retries=10
+            dfs.namenode.state.context.enabled=true
+            dfs.ha.tail-edits.period=2s
             dfs.namenode.safemode.extension=0
             dfs.heartbeat.interval=1
             dfs.replication=1

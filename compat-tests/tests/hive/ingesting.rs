@@ -42,6 +42,7 @@ pub fn scenarios() -> Vec<Scenario> {
             "feature Stream: offsets to start at, dropped offsets, bad records, Kafka's transactions",
             offsets,
         ),
+        on_one("kafka-remade", "feature Stream: a topic that was made again loses no record", remade),
         on_one("kafka-damaged", "feature Stream: a record that is damaged on the broker's disk is not stored", damaged),
         on_one(
             "kafka-late-schema",
@@ -219,6 +220,19 @@ fn debezium(workspace: &mut Workspace) {
         assert_eq!(types.join(" "), "int string decimal(9,2) string date timestamp timestamp array<string>");
         Player::new(workspace).play(&format!("holds {format} {rows}"));
     }
+}
+
+fn remade(workspace: &mut Workspace) {
+    let flow = Flow::new(workspace, 1);
+    flow.produce(0..3);
+    output_of(&mut flow.command(workspace, "--create --until-caught-up"));
+    flow.broker.remake_topic(&flow.topic, 1);
+    flow.produce(3..10);
+    assert_has(&error_of(&mut flow.command(workspace, "--until-caught-up")), "has been deleted and made again");
+
+    output_of(&mut flow.command(workspace, "--reset-offsets earliest"));
+    output_of(&mut flow.command(workspace, "--until-caught-up"));
+    assert_each_once(workspace, 0..10);
 }
 
 fn offsets(workspace: &mut Workspace) {

@@ -14,7 +14,7 @@ use hive_acid_suite::script::caught;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, write_site};
 use crate::containers::Containers;
 
 pub type Workspace<'a> = hive_acid_suite::workspace::Workspace<'a, Judge>;
@@ -119,11 +119,18 @@ impl Judge {
             Some(judge) => judge.containers.remove(),
             None => {}
         }
-        Self::start(setup)
+        Self::start(setup, Containers::new())
     }
 
-    fn start(setup: Setup) -> Result<Self, String> {
-        let (tag, mut containers) = (setup.generation().to_string(), Containers::new());
+    /// A judge for one trial, with these `KEY=VALUE` lines in its configuration. Dropping it stops it.
+    pub fn start_with_site(setup: Setup, lines: &str) -> Result<Self, String> {
+        let containers = Containers::new();
+        write_site(containers.directory(), "core-site.xml", lines);
+        Self::start(setup, containers)
+    }
+
+    fn start(setup: Setup, mut containers: Containers) -> Result<Self, String> {
+        let tag = setup.generation().to_string();
         let cluster =
             (!matches!(setup, Setup::Local(_))).then(|| Cluster::start(&mut containers, setup)).transpose()?;
         let variables = cluster.as_ref().map(Cluster::hives_variables).unwrap_or_default();

@@ -62,6 +62,12 @@ impl Broker {
         block_on(self.admin().create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
+    /// Deletes the topic, and creates an empty one of that name.
+    pub fn remake_topic(&self, name: &str, partitions: i32) {
+        block_on(self.admin().delete_topics(&[name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.create_topic(name, partitions);
+    }
+
     pub fn widen_topic(&self, name: &str, partitions: usize) {
         let wider = NewPartitions::new(name, partitions);
         block_on(self.admin().create_partitions([&wider], &AdminOptions::new())).unwrap().remove(0).unwrap();

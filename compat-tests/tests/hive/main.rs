@@ -15,6 +15,8 @@ mod ingesting;
 mod judge;
 mod kafka;
 mod killing;
+mod lock_pairs;
+mod losses;
 mod manual;
 mod matrix;
 mod migrating;
@@ -73,6 +75,8 @@ fn all_trials() -> Vec<Trial> {
         compacting::scenarios(),
         operators::scenarios(),
         protocol::scenarios(),
+        vec![lock_pairs::scenario()],
+        losses::scenarios(),
         access::scenarios(),
         storage::scenarios(),
     ]

@@ -1,4 +1,4 @@
-//! Passes connections on to a server, and cuts them.
+//! Passes connections on to a server, and cuts or changes them.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -11,6 +11,8 @@ struct State {
     doomed: Option<&'static [u8]>,
     /// No request with these bytes reaches the server, and none gets an answer.
     swallowed: Option<&'static [u8]>,
+    /// In each request, the first of a pair becomes the second.
+    replacements: Vec<(&'static [u8], &'static [u8])>,
 }
 
 pub struct Relay {
@@ -53,6 +55,10 @@ impl Relay {
         self.state.lock().unwrap().swallowed = Some(request);
     }
 
+    pub fn replace(&self, bytes: &'static [u8], replacement: &'static [u8]) {
+        self.state.lock().unwrap().replacements.push((bytes, replacement));
+    }
+
     pub fn has_lost_reply(&self) -> bool {
         self.state.lock().unwrap().doomed.is_none()
     }
@@ -69,7 +75,13 @@ fn pass_requests(mut client: TcpStream, mut server: TcpStream, state: &Mutex<Sta
         if state.lock().unwrap().doomed.take_if(|doomed| has(doomed)).is_some() {
             client.shutdown(Shutdown::Write)?;
         }
-        server.write_all(request)?;
+        let mut request = request.to_vec();
+        for (bytes, replacement) in &state.lock().unwrap().replacements {
+            if let Some(start) = request.windows(bytes.len()).position(|window| window == *bytes) {
+                request.splice(start..start + bytes.len(), replacement.iter().copied());
+            }
+        }
+        server.write_all(&request)?;
     }
     server.shutdown(Shutdown::Write)
 }

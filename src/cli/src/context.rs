@@ -1,13 +1,13 @@
 //! Which warehouse a command works on.
 
 use std::num::NonZeroU32;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use hive_acid::internal::locked;
 use hive_acid::{
-    Address, Error, ErrorKind, Field, FileFormat, Keytab, Location, Predicate, Result, Settings, Site, Snapshot,
-    Storage, TableDirectory, Warehouse,
+    Address, Error, ErrorKind, Field, FileFormat, HIVE_ZONE_PROPERTY, Keytab, Location, Predicate, Result, Settings,
+    Site, Snapshot, Storage, TableDirectory, Warehouse,
 };
 use tokio::sync::OnceCell;
 
@@ -21,6 +21,8 @@ pub struct Context {
     catalog: OnceCell<Warehouse>,
     /// What the first signal does in place of ending the program.
     graceful_stop: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    /// How many commits the warehouse had made when the command began its last one.
+    commits_before_last: OnceLock<u64>,
 }
 
 impl Context {
@@ -31,6 +33,7 @@ impl Context {
             warehouse: OnceCell::new(),
             catalog: OnceCell::new(),
             graceful_stop: Mutex::default(),
+            commits_before_last: OnceLock::new(),
         }
     }
 
@@ -42,6 +45,17 @@ impl Context {
     /// Tells whether the command has taken the signal.
     pub fn stop_gracefully(&self) -> bool {
         locked(&self.graceful_stop).take().map(|stop| stop()).is_some()
+    }
+
+    /// Notes that the command's work is done with the next commit.
+    pub fn expect_last_commit(&self, warehouse: &Warehouse) {
+        self.commits_before_last.get_or_init(|| warehouse.commits());
+    }
+
+    /// Once this is so, a signal must not give the status of a failure: a scheduler would then add the rows again.
+    pub fn has_made_last_commit(&self) -> bool {
+        let before = self.commits_before_last.get();
+        self.warehouse.get().zip(before).is_some_and(|(warehouse, &before)| warehouse.commits() > before)
     }
 
     fn settings(&self, reads_site: bool) -> Result<Settings> {
@@ -57,6 +71,7 @@ impl Context {
             settings.site = Site::load(global.conf_dir.as_deref())?;
         }
         global.conf.iter().for_each(|(key, value)| settings.site.set(key, value));
+        global.hive_zone.iter().for_each(|zone| settings.site.set(HIVE_ZONE_PROPERTY, zone));
         Ok(settings)
     }
 

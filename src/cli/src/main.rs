@@ -66,6 +66,10 @@ fn run(args::Arguments { global, command }: args::Arguments) -> Result<Status> {
             biased;
             outcome = commands::run(command, &context) => outcome,
             how = stopped() => {
+                if context.has_made_last_commit() {
+                    tracing::warn!("{how} after the commit, which stands");
+                    return Ok(Status::Done);
+                }
                 return if is_service { Ok(Status::Done) } else { Err(Error::failed(how)) };
             }
         };

@@ -65,8 +65,8 @@ mod write;
 pub use api::{
     Changes, CleanOptions, Commit, CompactOptions, Compaction, Compactor, CompactorOptions, DirectoryReport,
     DirectoryState, Doctor, Feed, FeedStep, Finding, Footprint, Health, LockInfo, NewTable, Obstacle, ObstacleKind,
-    PartitionReport, Pass, Purge, PurgeOptions, Removal, Scan, Snapshot, Statement, StreamTransaction, StreamWriter,
-    Table, TableDirectory, Transaction, TransactionBuilder, Upserter, Warehouse,
+    PartitionReport, Pass, Purge, PurgeOptions, Removal, Repair, RepairOptions, Scan, Snapshot, Statement,
+    StreamTransaction, StreamWriter, Table, TableDirectory, Transaction, TransactionBuilder, Upserter, Warehouse,
 };
 /// The version of Arrow whose types are in this interface.
 pub use arrow;
@@ -76,7 +76,7 @@ pub use check::{Problem, ProblemKind};
 pub use compact::cleaner::Reason;
 pub use compact::schedule::Window;
 pub use compact::verify::Verification;
-pub use config::{Address, Settings, Site};
+pub use config::{Address, HIVE_ZONE_PROPERTY, Settings, Site};
 pub use error::{Error, ErrorKind, Result};
 pub use hive_acid_orc::{Field, Form, Scalar, Type};
 pub use layout::ValidIds;

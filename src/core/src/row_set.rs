@@ -78,6 +78,17 @@ impl RowSet {
         groups.any(|(_, own)| *rows.start() < 0 || within(own, rows.clone()).next().is_some())
     }
 
+    pub fn len(&self) -> u64 {
+        self.0.values().map(RoaringTreemap::len).sum()
+    }
+
+    /// The ids that `other` lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.remove_all(other);
+        rest
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.values().all(RoaringTreemap::is_empty)
     }

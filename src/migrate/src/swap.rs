@@ -91,6 +91,11 @@ impl<'a> Swap<'a> {
         Ok(state.with(State::claim).await?.is_some_and(|claim| claim.source == source))
     }
 
+    /// The source, under the name that it has after the swap.
+    pub fn old_table(&self) -> Source {
+        Source::Table(self.warehouse.clone(), self.other.clone())
+    }
+
     pub async fn is_done(&self) -> Result<bool> {
         self.is_migration(self.name, self.other).await
     }

@@ -27,10 +27,33 @@ const THRESHOLDS: [(&str, &str); 2] = [
     ("compactorthreshold.hive.compactor.delta.pct.threshold", "100"),
 ];
 
+/// A topic that is deleted and made again keeps its name, gets another id, and starts at offset 0.
+///
+/// It is stored as `NAME/ID`, or as `NAME` where the id is not known. No topic has a slash in its name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicIdentity {
+    name: String,
+    pub id: Option<String>,
+}
+
+impl TopicIdentity {
+    fn parse(text: &str) -> Self {
+        let (name, id) = text.split_once('/').map_or((text, None), |(name, id)| (name, Some(id.to_owned())));
+        Self { name: name.to_owned(), id }
+    }
+}
+
+impl std::fmt::Display for TopicIdentity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        self.id.iter().try_for_each(|id| write!(f, "/{id}"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Position {
     pub offsets: Offsets,
-    topic: String,
+    topic: TopicIdentity,
     epoch: i64,
     /// Of the stream's table, in microseconds since 1970, or [`UNMADE`].
     table_created: i64,
@@ -42,7 +65,7 @@ pub struct Checkpoint {
     pub table: TableName,
     target: TableName,
     stream: String,
-    topic: String,
+    pub topic: TopicIdentity,
 }
 
 /// What a transaction has found, with the rows that hold it.
@@ -65,7 +88,8 @@ impl Checkpoint {
             )));
         }
         let table = TableName::new(target.database(), &format!("{}__offsets", target.table()))?;
-        Ok(Self { warehouse: warehouse.clone(), table, target: target.clone(), stream, topic: kafka.topic.clone() })
+        let topic = TopicIdentity { name: kafka.topic.clone(), id: None };
+        Ok(Self { warehouse: warehouse.clone(), table, target: target.clone(), stream, topic })
     }
 
     /// The same, through a connection that has ended the transactions and the locks of the stream's earlier instances.
@@ -145,7 +169,7 @@ impl Checkpoint {
             let long = |column: &ArrayRef| {
                 column.as_primitive_opt::<Int64Type>().map(|own| own.value(row)).ok_or_else(tampered)
             };
-            let topic = topic.as_string_opt::<i32>().ok_or_else(tampered)?.value(row).to_owned();
+            let topic = TopicIdentity::parse(topic.as_string_opt::<i32>().ok_or_else(tampered)?.value(row));
             let (epoch, table_created) = (long(epoch)?, long(table_created)?);
             let own = position.get_or_insert(Position { offsets: Offsets::new(), topic, epoch, table_created });
             let partition = partition.as_primitive_opt::<Int32Type>().ok_or_else(tampered)?.value(row);
@@ -169,10 +193,16 @@ impl Checkpoint {
         let (stream, advice) = (&self.stream, "--reset-offsets says where to go on");
         match target {
             None if position.table_created != UNMADE => Ok(false),
-            _ if position.topic != self.topic => Err(Error::invalid(format_args!(
+            _ if position.topic.name != self.topic.name => Err(Error::invalid(format_args!(
                 "stream {stream} has read topic {}: give another --name, or {advice}",
-                position.topic
+                position.topic.name
             ))),
+            _ if position.topic.id.as_ref().zip(self.topic.id.as_ref()).is_some_and(|(then, now)| then != now) => {
+                Err(Error::invalid(format_args!(
+                    "topic {} has been deleted and made again since stream {stream} read it: {advice}",
+                    self.topic.name
+                )))
+            }
             Some(target) if ![UNMADE, created(target)].contains(&position.table_created) => {
                 Err(Error::invalid(format_args!(
                     "the offsets of stream {stream} are of an earlier table named {}: {advice}",
@@ -244,7 +274,7 @@ impl Checkpoint {
         let rows = RecordBatch::try_from_iter([
             ("topic_partition", Arc::new(Int32Array::from_iter_values(position.offsets.keys().copied())) as ArrayRef),
             ("next_offset", longs(position.offsets.values().copied().collect())),
-            ("topic", text(&position.topic)),
+            ("topic", text(&position.topic.to_string())),
             ("epoch", longs(vec![position.epoch; count])),
             ("table_created", longs(vec![position.table_created; count])),
             ("stream", text(&self.stream)),

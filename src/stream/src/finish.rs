@@ -1,5 +1,7 @@
 //! From the rows that records hold to those that are written: the transform, the deletes and the checks.
 
+use std::collections::BTreeMap;
+
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{nullif, or, take};
 use hive_acid::internal::{arrow_schema, batch, conform, partitions_of_rows};
@@ -7,7 +9,7 @@ use hive_acid::load::Destination;
 use hive_acid::{Conversion, Error, Field, Form, Result, Type, UpsertSettings};
 use hive_acid_sql::{RowFilter, Transform};
 
-use crate::decode::DELETED;
+use crate::decode::{DELETED, UNCHANGED};
 
 /// On HDFS, and on local file systems.
 const LONGEST_NAME: usize = 255;
@@ -16,6 +18,8 @@ const LONGEST_NAME: usize = 255;
 pub struct Rows {
     pub rows: RecordBatch,
     pub deletes: BooleanArray,
+    /// For each column that some rows leave as it is stored, which rows do.
+    pub unchanged: BTreeMap<String, BooleanArray>,
 }
 
 pub struct Finisher {
@@ -86,6 +90,8 @@ impl Finisher {
         let tombstones = given(DELETED).and_then(|(_, values)| values.as_boolean_opt()).map_or_else(none, definite);
         let deletes = or(&tombstones, &condition.map_or_else(|| Ok(none()), |own| own.test(&columns, count))?)?;
 
+        let unchanged = given(UNCHANGED).map(|(_, names)| self.unchanged_columns(names)).unwrap_or_default();
+
         let column = |field: &Field| {
             let values = match (given(&field.name), self.table.defaults.get(&field.name)) {
                 (Some((ty, values)), _) => hive_acid::internal::convert(values, ty, &field.ty, Conversion::Rounding)
@@ -93,7 +99,7 @@ impl Finisher {
                 (None, Some(default)) => take(default, &UInt32Array::from(vec![0; count]), None)?,
                 (None, None) => new_null_array(&field.ty.to_arrow(Form::Stored), count),
             };
-            self.check(field, &values, &deletes)?;
+            self.check(field, &values, &deletes, unchanged.get(&field.name))?;
             // The log's own order decides for these, and what they have there may be a filler.
             let is_order = self
                 .upsert
@@ -116,10 +122,31 @@ impl Finisher {
                 )));
             }
         }
-        Ok(Rows { rows: batch(&arrow_schema(&self.table.fields, Form::Stored), columns, count)?, deletes })
+        Ok(Rows { rows: batch(&arrow_schema(&self.table.fields, Form::Stored), columns, count)?, deletes, unchanged })
     }
 
-    fn check(&self, field: &Field, values: &ArrayRef, deletes: &BooleanArray) -> Result<()> {
+    /// `names` has the value of [`UNCHANGED`] for each row. A field that has no column is passed over.
+    fn unchanged_columns(&self, names: &ArrayRef) -> BTreeMap<String, BooleanArray> {
+        let Some(names) = names.as_binary_opt::<i32>().filter(|names| names.null_count() < names.len()) else {
+            return BTreeMap::new();
+        };
+        let mask = |field: &Field| {
+            let is_named = |names: &[u8]| names.split(|&byte| byte == b',').any(|name| name == field.name.as_bytes());
+            let mask = definite(&BooleanArray::from_unary(names, is_named));
+            (mask.true_count() > 0).then(|| (field.name.clone(), mask))
+        };
+        self.table.fields.iter().filter_map(mask).collect()
+    }
+
+    fn check(
+        &self,
+        field: &Field,
+        values: &ArrayRef,
+        deletes: &BooleanArray,
+        unchanged: Option<&BooleanArray>,
+    ) -> Result<()> {
+        let needs_value = |row: usize| !deletes.value(row) && !unchanged.is_some_and(|mask| mask.value(row));
+        let is_order = self.upsert.as_ref().is_some_and(|settings| settings.order_by.as_ref() == Some(&field.name));
         let is_null_where = |rows: &dyn Fn(usize) -> bool| {
             values.null_count() > 0 && (0..values.len()).any(|row| values.is_null(row) && rows(row))
         };
@@ -130,9 +157,10 @@ impl Finisher {
             () if self.identity.contains(&field.name) && is_null_where(&|row| deletes.value(row)) => {
                 "a delete needs it unless the key is the whole table's"
             }
-            () if self.table.not_null.contains(&field.name) && is_null_where(&|row| !deletes.value(row)) => {
-                "it is NOT NULL"
+            () if unchanged.is_some() && (is_order || self.partition_columns.contains(&field.name)) => {
+                "it places or orders the record"
             }
+            () if self.table.not_null.contains(&field.name) && is_null_where(&needs_value) => "it is NOT NULL",
             () => return Ok(()),
         };
         Err(Error::invalid(format_args!("{fault}, but it has no value")))

@@ -60,14 +60,16 @@ fn complete(mut options: StreamOptions, table: Option<&Table>, source: &Source) 
 }
 
 /// Gives the offsets that the stream has, or else those that it is to start at.
-async fn connect(kafka: Kafka, checkpoint: &Checkpoint, table: Option<&Table>) -> Result<(Topic, Offsets)> {
+async fn connect(kafka: Kafka, checkpoint: &mut Checkpoint, table: Option<&Table>) -> Result<(Topic, Offsets)> {
+    let start = kafka.start.clone();
+    let topic = off_thread(move || Topic::connect(&kafka)).await?;
+    checkpoint.topic.id.clone_from(&topic.id);
     let known = match checkpoint.look().await? {
         Some(position) if checkpoint.goes_on(&position, table)? => Some(position.offsets),
         _ => None,
     };
     off_thread(move || {
-        let topic = Topic::connect(&kafka)?;
-        let start = known.map_or_else(|| topic.resolve(&kafka.start), |own| topic.ranges().map(|_| own))?;
+        let start = known.map_or_else(|| topic.resolve(&start), |own| topic.ranges().map(|_| own))?;
         Ok((topic, start))
     })
     .await
@@ -108,8 +110,8 @@ impl Ingest {
         let (mut sink, supply, start): (_, Box<dyn Supply>, _) = match source {
             Source::Lines(input) => (sink(warehouse, None), Box::new(Lines::start(input)?), Offsets::new()),
             Source::Kafka(kafka) => {
-                let checkpoint = Checkpoint::new(warehouse, name, &kafka)?;
-                let (mut topic, first) = connect(kafka, &checkpoint, table.as_ref()).await?;
+                let mut checkpoint = Checkpoint::new(warehouse, name, &kafka)?;
+                let (mut topic, first) = connect(kafka, &mut checkpoint, table.as_ref()).await?;
                 let checkpoint = checkpoint.take_over().await?;
                 let mut sink = sink(&checkpoint.warehouse().clone(), Some(checkpoint));
                 let start = sink.claim(&first).await?;
@@ -153,8 +155,10 @@ impl Ingest {
     async fn commit_next(&mut self) -> Result<Option<StreamCommit>> {
         let Sink { warehouse, name, options, checkpoint, .. } = &self.sink;
         if self.upkeep.is_none() && self.gatherer.is_some() && self.sink.has_table() {
-            self.upkeep =
-                Some(Upkeep::start(warehouse, name, options.retain, checkpoint.as_ref().map(|own| &own.table))?);
+            let offsets = checkpoint.as_ref().map(|checkpoint| &checkpoint.table);
+            let is_ordered = options.upsert.as_ref().is_some_and(|settings| settings.order_by.is_some());
+            let deletes = UpsertSettings::table_of_deletes(name).ok().filter(|_| is_ordered);
+            self.upkeep = Some(Upkeep::start(warehouse, name, options.retain, offsets, deletes.as_ref())?);
         }
         let Some(batch) = self.batches.recv().await.transpose()? else { return self.end().await.map(|()| None) };
         if !self.sink.has_table() && !batch.rows.is_empty() {

@@ -35,8 +35,10 @@ pub async fn show_offsets(warehouse: &Warehouse, table: &TableName, kafka: &Kafk
 /// Moves them, and fences off an instance that is running. Records are then skipped, or read a second time.
 pub async fn reset_offsets(warehouse: &Warehouse, table: &TableName, kafka: &Kafka, to: &StartAt) -> Result<()> {
     warehouse.table(table).await?;
-    let checkpoint = Checkpoint::new(warehouse, table, kafka)?;
-    let (kafka, own) = (kafka.clone(), to.clone());
-    let offsets = off_thread(move || Topic::connect(&kafka)?.resolve(&own)).await?;
+    let mut checkpoint = Checkpoint::new(warehouse, table, kafka)?;
+    let (kafka, start) = (kafka.clone(), to.clone());
+    let resolve = move || Topic::connect(&kafka).and_then(|topic| Ok((topic.resolve(&start)?, topic.id)));
+    let offsets;
+    (offsets, checkpoint.topic.id) = off_thread(resolve).await?;
     checkpoint.take_over().await?.claim(&offsets, Some(to)).await.map(drop)
 }

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, new_null_array};
 use hive_acid::internal::arrow_schema;
 use hive_acid::load::{Destination, JsonRecords, Objects, UnknownKey, plain_name};
 use hive_acid::{Column, Error, Field, Form, KeyScope, Result, Type};
 use hive_acid_sql::{RowFilter, Transform};
 use tokio::runtime::Handle;
 
-use crate::decode::{DELETED, Decoder};
+use crate::decode::{DELETED, Decoder, Json, UNCHANGED, may_be_decimals};
 use crate::finish::{Condition, Finisher, Rows};
 use crate::options::{StreamOptions, UnknownFields};
 use crate::source::Record;
@@ -30,6 +30,7 @@ pub struct Shaped {
 
 pub struct Shaper {
     decoder: Decoder,
+    is_debezium: bool,
     json: JsonRecords,
     finisher: Finisher,
     unknown_fields: UnknownFields,
@@ -74,11 +75,18 @@ impl Shaper {
             read.defaults
                 .insert(DELETED.to_owned(), std::sync::Arc::new(arrow::array::BooleanArray::from(vec![false])));
         }
+        if upsert.is_some() && options.transform.is_none() {
+            read.fields.push(Field::new(UNCHANGED, Type::String));
+            read.defaults.insert(UNCHANGED.to_owned(), new_null_array(&Type::String.to_arrow(Form::Stored), 1));
+        }
+        let mut decoder = Decoder::new(&options.format, options.debezium, key, identity.clone())?;
+        decoder.transform = options.transform.as_deref().map(str::to_lowercase);
         let transform =
             options.transform.as_ref().map(|sql| Transform::new(sql, upsert.as_ref().map(|_| DELETED))).transpose();
         let condition = upsert.as_ref().and_then(|own| own.delete_when.as_deref());
         Ok(Self {
-            decoder: Decoder::new(&options.format, options.debezium, key, identity.clone())?,
+            decoder,
+            is_debezium: options.debezium,
             json: JsonRecords::new(read, &options.spelling(), source),
             condition_names: condition.map(RowFilter::names_in).transpose()?.unwrap_or_default(),
             finisher: Finisher {
@@ -135,7 +143,7 @@ impl Shaper {
             objects.retain(|(position, _)| *position < end && !shaped.rejected.contains_key(position));
             shaped.rejected.split_off(&end);
             let parsed = Objects::parse(objects.iter().map(|(_, json)| json.as_ref()));
-            if let Some((object, fault)) = self.learn_fields(&parsed, &declared)? {
+            if let Some((object, fault)) = self.learn_fields(&parsed, &objects, &declared)? {
                 shaped.note(objects[object].0, fault, false);
                 continue;
             }
@@ -151,7 +159,12 @@ impl Shaper {
     }
 
     /// Gives the first object that has a field which stops the stream.
-    fn learn_fields(&mut self, objects: &Objects, declared: &[Field]) -> Result<Option<Fault>> {
+    fn learn_fields(
+        &mut self,
+        objects: &Objects,
+        texts: &[(usize, Json)],
+        declared: &[Field],
+    ) -> Result<Option<Fault>> {
         let adds = self.learns_source || self.finisher.transform.is_none() && self.adds_columns();
         let is_wanted = |own: &Self, field: &Field| adds || own.condition_names.contains(&field.name);
         for field in declared {
@@ -164,6 +177,14 @@ impl Shaper {
         for UnknownKey { key, position, field } in unknown {
             match self.unknown_fields {
                 _ if self.json.knows(&key) => {}
+                _ if adds && self.is_debezium && may_be_decimals(texts.iter().map(|(_, json)| json.as_ref()), &key) => {
+                    let fault = format!(
+                        "its field '{key}' may be text, or a decimal in base64, and it has no schema to tell: name the \
+                         column and its type (--schema, or with a transform --source-schema), and have Debezium send \
+                         schemas or set decimal.handling.mode=string"
+                    );
+                    return Ok(Some((position, fault)));
+                }
                 _ if is_wanted(self, &field) && !plain_name(&key).is_empty() => self.json.add_field(field),
                 UnknownFields::Drop => self.drop_field(&key),
                 _ => return Ok(Some((position, format!("there is no column for its field '{key}': {ADVICE}")))),
@@ -192,7 +213,7 @@ impl Shaper {
         };
         let (given, _) =
             self.runtime.block_on(self.finisher.transformed(fields, empty)).map_err(|error| error.context(advice))?;
-        for field in given.iter().filter(|field| field.name != DELETED) {
+        for field in given.iter().filter(|field| ![DELETED, UNCHANGED].contains(&field.name.as_str())) {
             let is_only_tested = self.condition_names.contains(&field.name)
                 && !self.finisher.identity.contains(&field.name)
                 && self.finisher.upsert.as_ref().is_some_and(|own| own.order_by.as_ref() != Some(&field.name));

@@ -153,7 +153,7 @@ impl Sink {
             Some(upserter) => {
                 upserter.discard();
                 for own in &batch.rows {
-                    upserter.add(&own.rows, Some(&own.deletes)).await?;
+                    upserter.add_partial(&own.rows, Some(&own.deletes), &own.unchanged).await?;
                 }
                 accesses = upserter.declare(accesses)?;
             }

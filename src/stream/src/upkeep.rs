@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hive_acid::{Compactor, CompactorOptions, Result, TableName, Warehouse};
+use hive_acid::{Compactor, CompactorOptions, ErrorKind, Result, TableName, Warehouse};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -20,13 +20,16 @@ impl Upkeep {
         table: &TableName,
         retain: Duration,
         offsets: Option<&TableName>,
+        deletes: Option<&TableName>,
     ) -> Result<Self> {
         let (mut own, mut of_offsets) = (CompactorOptions::default(), CompactorOptions::default());
         (own.tables, own.retain) = (vec![table.clone()], retain);
         (of_offsets.tables, of_offsets.retain, of_offsets.major_interval) =
             (offsets.into_iter().cloned().collect(), Duration::ZERO, Duration::ZERO);
+        let mut of_deletes = own.clone();
+        (of_deletes.tables, of_deletes.retain) = (deletes.into_iter().cloned().collect(), Duration::ZERO);
         let mut task = JoinSet::new();
-        let all = [own, of_offsets].into_iter().filter(|options| !options.tables.is_empty());
+        let all = [own, of_offsets, of_deletes].into_iter().filter(|options| !options.tables.is_empty());
         let mut compactors =
             all.map(|options| Compactor::new(warehouse.clone(), options)).collect::<Result<Vec<_>>>()?;
         let (stop, mut stopped) = oneshot::channel();
@@ -54,6 +57,8 @@ async fn pass(compactor: &mut Compactor) {
         Ok(pass) => {
             pass.failures.iter().for_each(|(table, error)| tracing::warn!("{table} was not compacted: {error}"))
         }
+        // The table of remembered deletes is made with the first delete.
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) => tracing::warn!("the stream's tables were not compacted: {error}"),
     }
 }

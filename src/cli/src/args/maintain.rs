@@ -59,6 +59,16 @@ pub struct Clean {
 }
 
 #[derive(Args)]
+pub struct Repair {
+    pub table: TableName,
+    /// Tell what would be set aside
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
 pub struct Purge {
     pub table: TableName,
     /// Tell what would be compacted and removed

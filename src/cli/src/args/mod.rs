@@ -16,7 +16,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use hive_acid::{Column, Location, TableName, ValidIds};
 pub use load::{Load, Mode};
-pub use maintain::{Check, Clean, Compact, Compactor, Custody, Inspect, Purge, Tables};
+pub use maintain::{Check, Clean, Compact, Compactor, Custody, Inspect, Purge, Repair, Tables};
 pub use migrate::{Diff, Migrate, ReportFormat, Upgrade};
 pub use stream::Stream;
 pub use target::Writing;
@@ -54,6 +54,9 @@ pub struct Global {
     /// Override a property of the cluster's configuration
     #[arg(long, global = true, value_name = "K=V", value_parser = variable)]
     pub conf: Vec<(String, String)>,
+    /// The time zone of Hive's servers, in which Parquet timestamps that name none are read [default: this machine's]
+    #[arg(long, global = true, value_name = "ZONE")]
+    pub hive_zone: Option<String>,
     /// Log in to Kerberos with this keytab [default: the ticket from kinit]
     #[arg(long, global = true, value_name = "FILE", requires = "principal")]
     pub keytab: Option<PathBuf>,
@@ -102,6 +105,8 @@ pub enum Command {
     Clean(Clean),
     /// Take deleted rows off the disk
     Purge(Purge),
+    /// Set aside the output of a compaction that has lost rows, so that its inputs are read again
+    Repair(Repair),
     /// Compact and clean the adopted tables, as a service
     Compactor(Compactor),
     /// Draw the directories of a table, or rank the tables of a database

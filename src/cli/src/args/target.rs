@@ -34,6 +34,9 @@ pub struct Writing {
     /// After each commit, fold the partitions that it changed into new bases
     #[arg(long)]
     copy_on_write: bool,
+    /// With --order-by, how long an older record still loses to the delete of its key [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    remember_deletes: Option<std::time::Duration>,
 }
 
 impl Writing {
@@ -42,7 +45,7 @@ impl Writing {
         match (self.mode, is_implied || self.upsert() != UpsertSettings::default()) {
             (None, true) => Mode::Upsert,
             (Some(Mode::Append | Mode::Overwrite), true) => misuse(
-                "--key, --order-by, --delete-when, --key-scope, --copy-on-write and --debezium are for --mode upsert",
+                "--key, --order-by, --delete-when, --key-scope, --copy-on-write, --remember-deletes and --debezium are for --mode upsert",
             ),
             (given, _) => given.unwrap_or(Mode::Append),
         }
@@ -53,6 +56,7 @@ impl Writing {
         (settings.key, settings.order_by) = (self.key.clone(), self.order_by.clone());
         (settings.delete_when, settings.scope) = (self.delete_when.clone(), self.key_scope);
         settings.copy_on_write = self.copy_on_write;
+        settings.remember_deletes = self.remember_deletes;
         settings
     }
 

@@ -36,6 +36,7 @@ pub async fn run(mut arguments: Load, context: &Context) -> Result<()> {
         }
         (found, _) => (found?, false),
     };
+    context.expect_last_commit(warehouse);
     let loaded = async {
         let destination = Session::new(warehouse.clone()).destination(name).await?;
         match mode {

@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
-use hive_acid::{Bucketing, CleanOptions, CompactOptions, PurgeOptions, Removal, Result};
+use hive_acid::{Bucketing, CleanOptions, CompactOptions, PurgeOptions, Removal, RepairOptions, Result};
 
 use super::report::{self, numbers, texts};
-use crate::args::{Clean, Compact, Purge, Register};
+use crate::args::{Clean, Compact, Purge, Register, Repair};
 use crate::context::{Context, directory};
 use crate::log;
 use crate::print::Printer;
@@ -64,6 +64,28 @@ fn tell_removals(removals: &[Removal], dry_run: bool) {
     for Removal { location, reason, .. } in removals {
         log::line(format_args!("{} {location} ({reason})", if dry_run { "would remove" } else { "removed" }));
     }
+}
+
+pub async fn repair(arguments: Repair, context: &Context) -> Result<()> {
+    let (printer, name) = (Printer::new(&arguments.output, None), &arguments.table);
+    let mut options = RepairOptions::default();
+    options.dry_run = arguments.dry_run;
+    let repairs = context.warehouse().await?.table(name).await?.repair(&options).await?;
+    if repairs.is_empty() {
+        log::line(format_args!("nothing to repair in {name}"));
+    }
+    for repair in &repairs {
+        let verb = if arguments.dry_run { "would set" } else { "set" };
+        log::line(format_args!("{verb} {} aside as {}: {}", repair.location, repair.kept_at, repair.detail));
+    }
+    printer
+        .report([
+            ("table", texts(repairs.iter().map(|_| name))),
+            ("location", texts(repairs.iter().map(|repair| &repair.location))),
+            ("kept_at", texts(repairs.iter().map(|repair| &repair.kept_at))),
+            ("detail", texts(repairs.iter().map(|repair| &repair.detail))),
+        ])
+        .await
 }
 
 pub async fn purge(arguments: Purge, context: &Context) -> Result<()> {

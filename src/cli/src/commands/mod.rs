@@ -43,6 +43,7 @@ pub async fn run(command: Command, context: &Context) -> Result<Status> {
         Command::Compact(arguments) => maintain::compact(arguments, context).await,
         Command::Clean(arguments) => maintain::clean(arguments, context).await,
         Command::Purge(arguments) => maintain::purge(arguments, context).await,
+        Command::Repair(arguments) => maintain::repair(arguments, context).await,
         Command::Compactor(arguments) => compactor::run(arguments, context).await,
         Command::Doctor(arguments) => doctor::run(arguments, context).await,
         Command::Inspect(arguments) => inspect::inspect(arguments, context).await,

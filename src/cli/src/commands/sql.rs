@@ -15,6 +15,8 @@ pub struct Runner<'a> {
     pub session: Session,
     pub warehouse: &'a Warehouse,
     pub variables: Vec<(String, String)>,
+    /// It is told when a script reaches its last statement. The prompt has no last statement.
+    script_context: Option<&'a Context>,
     printer: Printer,
     has_printed: bool,
 }
@@ -38,7 +40,9 @@ pub async fn run(arguments: Sql, context: &Context) -> Result<()> {
     let warehouse = context.warehouse().await?;
     let session =
         Session::new(warehouse.clone()).dry_run(arguments.dry_run).max_affected_rows(arguments.max_affected_rows);
-    let mut runner = Runner { session, warehouse, variables: arguments.hivevar, printer, has_printed: false };
+    let script_context = (!prompts).then_some(context);
+    let mut runner =
+        Runner { session, warehouse, variables: arguments.hivevar, script_context, printer, has_printed: false };
 
     if prompts { prompt::run(&mut runner).await } else { runner.run_all(&statements).await }?;
     match runner.session.is_in_transaction() {
@@ -50,7 +54,10 @@ pub async fn run(arguments: Sql, context: &Context) -> Result<()> {
 impl Runner<'_> {
     /// Stops at the first error.
     pub async fn run_all(&mut self, statements: &[ScriptStatement]) -> Result<()> {
-        for statement in statements {
+        for (number, statement) in (1..).zip(statements) {
+            if let Some(context) = self.script_context.filter(|_| number == statements.len()) {
+                context.expect_last_commit(self.warehouse);
+            }
             let outcome = self.run_one(statement).await;
             outcome.map_err(|error| if statements.len() > 1 { error.context(statement) } else { error })?;
         }

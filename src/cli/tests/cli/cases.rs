@@ -128,3 +128,19 @@ fn every_case_keeps_its_rows_and_ids_through_compaction_and_cleaning() {
     }
     assert!(registered >= 42);
 }
+
+/// Hive 4.1's minor compaction of `region=süd` has left an empty delta, which hides the rows of ids 3 and 5.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn a_compaction_in_which_hive_lost_rows_is_repaired() {
+    let sandbox = Sandbox::new();
+    sandbox.copy(&shared().join("faults/tables/lossy-compaction"), "t");
+    let columns = "id int, name string, amount decimal(12,3), at_time timestamp";
+    sandbox.ok(&["register", "t", "./t", "--snapshot", "4", "--schema", columns, "--partitioned-by", "region string"]);
+    let hidden = "SELECT id FROM t WHERE id IN (3, 5) ORDER BY id";
+    assert_eq!(sandbox.sql(hidden), "");
+    assert!(sandbox.run(&["check", "t"]).stdout.contains("lossy-compaction"));
+    assert!(sandbox.error(&["clean", "t"]).contains("of the rows that its inputs have"));
+    sandbox.ok(&["repair", "t"]);
+    assert_eq!(sandbox.sql(hidden), "3\n5");
+}

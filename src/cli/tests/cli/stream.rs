@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::sandbox::{Sandbox, json_lines, repository, send};
 
 /// Gives the commits, or else the error.
-fn stream(sandbox: &Sandbox, flags: &[&str], lines: &str) -> Result<Vec<Value>, String> {
+pub fn stream(sandbox: &Sandbox, flags: &[&str], lines: &str) -> Result<Vec<Value>, String> {
     sandbox.write("input", lines);
     let mut command = sandbox.command(&[&["stream", "t", "--format", "jsonl"], flags].concat());
     let output = command.stdin(std::fs::File::open(sandbox.path("input")).unwrap()).output().unwrap();
@@ -21,11 +21,11 @@ fn stream(sandbox: &Sandbox, flags: &[&str], lines: &str) -> Result<Vec<Value>, 
     }
 }
 
-fn rows(sandbox: &Sandbox) -> String {
+pub fn rows(sandbox: &Sandbox) -> String {
     sandbox.sql("SELECT * FROM t ORDER BY id").replace('\n', " ")
 }
 
-fn with_table(columns: &str) -> Sandbox {
+pub fn with_table(columns: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.sql(&format!("CREATE TABLE t ({columns})"));
     sandbox

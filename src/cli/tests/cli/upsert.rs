@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, json_lines};
+use crate::sandbox::{Sandbox, files, json_lines};
 
 #[test]
 fn a_new_table_keeps_its_settings_for_later_loads() {
@@ -91,4 +91,47 @@ fn a_key_that_is_only_an_empty_partition_value_finds_its_row() {
         sandbox.pipe(&mut sandbox.command(&[command, "t", "--key", "P"]), record.as_bytes());
         assert_eq!(sandbox.sql("SELECT n FROM t"), n.to_string());
     }
+}
+
+/// Sends each record in a process of its own, and gives the rows that are left.
+fn upsert_each(sandbox: &Sandbox, command: &str, flags: &[&str], records: &[(i32, i32, &str)]) -> String {
+    let settings = [command, "t", "--key", "id", "--order-by", "v", "--delete-when", "op = 'D'"];
+    for (id, version, op) in records {
+        let record = json!({"id": id, "v": version, "op": op}).to_string();
+        sandbox.pipe(&mut sandbox.command(&[&settings[..], flags].concat()), record.as_bytes());
+    }
+    sandbox.sql("SELECT id, v FROM t ORDER BY id").replace('\n', " ")
+}
+
+#[test]
+fn a_record_that_is_older_than_the_delete_of_its_key_loses_in_a_later_commit() {
+    for command in ["load", "stream"] {
+        let sandbox = Sandbox::new();
+        sandbox.sql("CREATE TABLE t (id int, v int); INSERT INTO t VALUES (1, 1), (2, 1)");
+        // Key 3 has no row when its delete comes.
+        assert_eq!(upsert_each(&sandbox, command, &[], &[(1, 3, "D"), (3, 3, "D"), (1, 2, "U")]), "2,1");
+        for table in ["t", "t__deletes"] {
+            sandbox.ok(&["compact", table, "--major"]);
+            sandbox.ok(&["clean", table]);
+        }
+        sandbox.sql("ALTER TABLE t CHANGE v v bigint");
+        assert_eq!(upsert_each(&sandbox, command, &[], &[(3, 2, "U"), (1, 3, "U")]), "1,3 2,1");
+    }
+}
+
+#[test]
+fn a_remembered_delete_ends_with_its_time_a_purge_or_its_table() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int, v int)");
+    upsert_each(&sandbox, "load", &["--remember-deletes", "0s"], &[(1, 3, "D")]);
+    assert_eq!(sandbox.sql("SHOW TABLES"), "t");
+    upsert_each(&sandbox, "load", &["--remember-deletes", "1ms"], &[(1, 3, "D")]);
+    assert_eq!(upsert_each(&sandbox, "load", &[], &[(1, 2, "U"), (2, 3, "D")]), "1,2");
+    assert_eq!(sandbox.sql("SELECT id FROM t__deletes"), "2");
+
+    sandbox.ok(&["purge", "t"]);
+    let base_only = |file: &String| file.starts_with("base_");
+    assert!(files(&sandbox.path("w/t__deletes")).iter().all(base_only) && sandbox.scan(&["t__deletes"]).is_empty());
+    sandbox.sql("DROP TABLE t");
+    assert_eq!(sandbox.sql("SHOW TABLES"), "");
 }

@@ -1,8 +1,9 @@
-//! Changing a table's columns, properties and partitions. Each change waits until no one uses the table.
+//! Changing a table's columns, properties and partitions. Each change waits until no one writes the table.
 
 use std::collections::BTreeMap;
 
-use super::{Table, Transaction};
+use super::snapshot::locate;
+use super::{Table, Transaction, TransactionBuilder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::{Alteration, Column, Metastore, Operation, TableDefinition};
 use crate::table::{ColumnMatching, POSITIONAL_PROPERTY, canonical_partition, check_alteration};
@@ -40,8 +41,8 @@ impl Table {
         self.alter(vec![Alteration::Properties(changes)]).await
     }
 
-    async fn lock_exclusively(&self) -> Result<(Transaction, TableDefinition)> {
-        let transaction = self.warehouse.transaction().write(self.name(), Operation::Overwrite).begin().await?;
+    async fn lock_to_alter(&self, builder: TransactionBuilder) -> Result<(Transaction, TableDefinition)> {
+        let transaction = builder.write(self.name(), Operation::Overwrite).begin().await?;
         let definition = transaction.txn.table(self.name())?.definition.clone();
         match definition.fields() == self.definition.fields() {
             true => Ok((transaction, definition)),
@@ -50,7 +51,7 @@ impl Table {
     }
 
     async fn alter(&self, alterations: Vec<Alteration>) -> Result<()> {
-        let (transaction, mut definition) = self.lock_exclusively().await?;
+        let (transaction, mut definition) = self.lock_to_alter(self.warehouse.transaction()).await?;
         let (write, client) = (transaction.txn.write(self.name())?.clone(), &self.warehouse.client);
         let constraints = self.constraints().await?;
         for alteration in &alterations {
@@ -67,7 +68,7 @@ impl Table {
         let mut names = names.iter().map(|name| canonical_partition(&columns, name)).collect::<Result<Vec<_>>>()?;
         names.sort();
         names.dedup();
-        self.warehouse.check_not_read_only(self.name())?;
+        self.warehouse.check_changeable(self.name()).await?;
         self.spec.check_writable(&self.definition)?;
         let definition = self.definition.clone();
         let add = move |metastore: &mut dyn Metastore| {
@@ -86,12 +87,14 @@ impl Table {
     /// rollback brings them back.
     pub async fn drop_partitions(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
         self.check_partitioned()?;
-        let (transaction, definition) = self.lock_exclusively().await?;
+        let (transaction, definition) = self.lock_to_alter(self.warehouse.transaction().alone()).await?;
         let names: Vec<String> = self.partitions().await?.into_iter().filter(|name| wanted(name)).collect();
+        let partitions = locate(&self.warehouse.client, &definition, names.clone()).await?;
+        for partition in &partitions {
+            partition.location.check_unlinked_below(definition.directory()?)?;
+        }
+        self.check_no_table_in_partitions(partitions).await?;
         let drop_all = move |metastore: &mut dyn Metastore| {
-            for partition in metastore.partitions(&definition, &names)? {
-                partition.location.check_unlinked_below(definition.directory()?)?;
-            }
             names.iter().try_for_each(|name| metastore.drop_partition(&definition, name)).map(|()| names)
         };
         let names = self.warehouse.client.call(drop_all).await?;

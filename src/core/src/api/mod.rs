@@ -3,15 +3,18 @@
 mod activity;
 mod alter;
 mod check;
+mod deleted_keys;
 mod directory;
 mod doctor;
 mod feed;
 mod history;
 mod inspect;
 mod maintenance;
+mod nested_tables;
 mod new_table;
 mod parts;
 mod plain_files;
+mod protections;
 mod register;
 mod registry;
 mod rows;
@@ -36,7 +39,8 @@ pub use doctor::{Doctor, Finding, Health};
 pub use feed::{Feed, FeedStep};
 pub use inspect::{DirectoryReport, DirectoryState, PartitionReport};
 pub use maintenance::{
-    CleanOptions, CompactOptions, Compaction, Compactor, CompactorOptions, Pass, Purge, PurgeOptions, Removal,
+    CleanOptions, CompactOptions, Compaction, Compactor, CompactorOptions, Pass, Purge, PurgeOptions, Removal, Repair,
+    RepairOptions,
 };
 pub use new_table::NewTable;
 pub use parts::Part;

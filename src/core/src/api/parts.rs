@@ -1,5 +1,7 @@
 //! A scan, planned partition by partition.
 
+use std::sync::Arc;
+
 use super::snapshot::Origin;
 use super::{LISTING_THREADS, Scan};
 use crate::blocking;
@@ -29,13 +31,15 @@ impl Scan {
     /// As [`Self::plan`], with the partitions that are empty too.
     #[doc(hidden)]
     pub async fn parts(&self) -> Result<Vec<Part>> {
-        let (planner, snapshot) = (self.planner()?, self.snapshot());
+        let snapshot = self.snapshot();
+        let planner = self.for_rewrite().planner()?;
         let created = match &snapshot.origin {
             Origin::Table { definition, .. } => Some(definition.created),
             Origin::Directory(_) => None,
         };
+        let spec = Arc::clone(&snapshot.spec);
         let part = move |partition: Partition| {
-            let (storage, view, spec) = (&planner.storage, &planner.view, &planner.plan.reading.spec);
+            let (storage, view) = (&planner.storage, &planner.view);
             let listing = list_partition(storage, &partition, view, spec.acid)?;
             listing.check_history(storage, view)?;
             // Before the splits, so that a file that changes in between counts as changed the next time.
@@ -50,12 +54,16 @@ impl Scan {
             // A text table's parameters include its statistics.
             let format = match &partition.format {
                 FileFormat::Text(parameters) => format!("{:?}", TextSyntax::new(parameters).ok()),
+                FileFormat::Parquet if let Some(offsets) = storage.settings().hive_zone()?.offsets_unless_utc() => {
+                    format!("Parquet {offsets:?}")
+                }
                 other => format!("{other:?}"),
             };
-            let basis = format!("{} {created:?} {format} {spec:?}", partition.location);
+            let basis = format!("{} {created:?} {format} {}", partition.location, spec.fingerprint());
             let has_ids = created.is_some() && spec.acid != Some(AcidFormat::NotTransactional);
             let (mark, splits) =
                 (Mark::new(&basis, &view.write_ids, has_ids, &directories), planner.splits_of(&partition, &listing)?);
+            listing.check_again(storage, view, &partition.location)?;
             Ok(Part { name: partition.name, location: partition.location, mark, splits })
         };
         let parts = blocking::map(snapshot.partitions(&Default::default()).await?, LISTING_THREADS, part).await;

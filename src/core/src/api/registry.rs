@@ -88,13 +88,13 @@ impl Registry<'_> {
 
     /// `classes` are an input format, an output format and a SerDe, in place of those of the table's format.
     pub async fn create_external(self, table: TableDefinition, classes: Option<[&'static str; 3]>) -> Result<()> {
-        self.0.check_not_read_only(&table.name)?;
+        self.0.check_changeable(&table.name).await?;
         self.0.client.call(move |metastore| metastore.registry()?.create_external(&table, classes)).await
     }
 
     /// Gives an external table just these partitions, at their default locations.
     pub async fn set_partitions(self, table: TableDefinition, wanted: BTreeSet<String>) -> Result<()> {
-        self.0.check_not_read_only(&table.name)?;
+        self.0.check_changeable(&table.name).await?;
         let set = move |metastore: &mut dyn Metastore| {
             let existing = BTreeSet::from_iter(metastore.partition_names(&table.name)?);
             metastore.add_partitions(&table, &Vec::from_iter(wanted.difference(&existing).cloned()))?;
@@ -112,7 +112,7 @@ impl Registry<'_> {
         changes: BTreeMap<String, Option<String>>,
     ) -> Result<()> {
         let Warehouse { client, settings, .. } = self.0;
-        self.0.check_not_read_only(name)?;
+        self.0.check_changeable(name).await?;
         let lock = Lease::lock_alone(client, vec![LockComponent::exclusive(name)], settings.lock_timeout).await?;
         let name = name.clone();
         let replace = move |metastore: &mut dyn Metastore| {
@@ -129,7 +129,7 @@ impl Registry<'_> {
 
     /// Renames a table and sets its location. Where that is a new one, the Metastore moves no files.
     pub async fn rename(self, from: &TableName, to: &TableName, location: Location) -> Result<()> {
-        self.0.check_not_read_only(from)?;
+        self.0.check_changeable(from).await?;
         let (from, to) = (from.clone(), to.clone());
         let rename = move |metastore: &mut dyn Metastore| {
             let before = metastore.current_write_ids(std::slice::from_ref(&from))?;

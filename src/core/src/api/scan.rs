@@ -118,6 +118,10 @@ impl Scan {
         &self.snapshot
     }
 
+    pub(super) fn for_rewrite(&self) -> Self {
+        Self { snapshot: self.snapshot.clone().for_rewrite(), ..self.clone() }
+    }
+
     pub(super) fn planner(&self) -> Result<Planner> {
         let Snapshot { storage, view, .. } = &self.snapshot;
         let (plan, view) = (Arc::new(self.resolve()?), view.as_ref().clone());

@@ -26,6 +26,8 @@ const ROWS_OF_A_SHARE: i64 = 1 << 40;
 pub struct SharePlan {
     pub(super) task: WriteTask,
     pub(super) constraints: Arc<Constraints>,
+    /// Whether each share gets a statement id, and so directories, to itself. Otherwise it gets a file name.
+    pub(super) has_statement_each: bool,
 }
 
 /// Writes one attempt at one share. Its calls block, and dropping it removes what it wrote.
@@ -55,15 +57,14 @@ impl SharePlan {
 
     /// Shares are numbered from 0. No two attempts at one may have the same `attempt`.
     pub fn writer(&self, storage: &Storage, number: u32, attempt: u32) -> Result<ShareWriter> {
-        // A directory has one file for each bucket, so with buckets each share needs directories of its own.
-        let (statement, writer) = match self.task.spec.buckets {
-            Some(_) => (number.saturating_mul(self.task.statements()), 0),
-            None => (number / (MAX_BUCKET + 1), number % (MAX_BUCKET + 1)),
+        let (statement, writer) = match self.has_statement_each {
+            true => (number.saturating_mul(self.task.statements()), 0),
+            false => (number / (MAX_BUCKET + 1), number % (MAX_BUCKET + 1)),
         };
         if statement > MAX_STATEMENT {
             let most = (MAX_STATEMENT + 1) / self.task.statements();
             return Err(Error::invalid(format_args!(
-                "at most {most} tasks can write to this table, which has buckets"
+                "at most {most} tasks can write to this table, since each needs a statement id: coalesce the rows first"
             )));
         }
         let (first_row, memory) = (i64::from(number) * ROWS_OF_A_SHARE, storage.settings().write_memory);

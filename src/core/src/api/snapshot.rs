@@ -10,7 +10,7 @@ use crate::layout::select::View;
 use crate::metastore::{Client, Partition, TableDefinition, TableName};
 use crate::predicate::Predicate;
 use crate::storage::{Location, Storage};
-use crate::table::{AcidFormat, TableSpec, file_format, partition_matches};
+use crate::table::{AcidFormat, ColumnMatching, TableSpec, file_format, partition_matches};
 use crate::txn::Txn;
 
 /// A table as of one moment.
@@ -66,6 +66,14 @@ impl Snapshot {
             origin,
             trust_buckets: warehouse.settings.trust_buckets,
         })
+    }
+
+    /// The same snapshot for work that stores what it reads. A read fails where Hive may give other values.
+    pub(super) fn for_rewrite(mut self) -> Self {
+        if self.spec.is_matching_assumed {
+            Arc::make_mut(&mut self.spec).matching = ColumnMatching::NameAndPosition;
+        }
+        self
     }
 
     /// The columns of a row: those of the files, then those of the partitions.

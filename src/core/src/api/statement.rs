@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use hive_acid_orc::Form;
 
 use super::Transaction;
+use super::maintenance::Protocol;
 use super::rows::RowShaper;
 use super::shares::{Share, SharePlan, gather};
 use crate::blocking::Lane;
@@ -217,7 +218,16 @@ impl<'a> Statement<'a> {
     /// Gives it up, for other processes to write its rows.
     #[doc(hidden)]
     pub fn share_out(mut self) -> Result<SharePlan> {
-        Ok(SharePlan { task: self.take_writer()?.task().clone(), constraints: self.shaper.constraints })
+        let (spec, warehouse) = (&self.shaper.spec, &self.transaction.warehouse);
+        // In a partitioned table with no buckets, Hive 3.1.3's DELETE fails with a NullPointerException if it has rows in
+        // `bucket_00002` and none in `bucket_00001` (`FileSinkOperator.createDynamicBucket`).
+        let needs_one_file_name = warehouse.protocol() == Protocol::Rename
+            && spec.acid == Some(AcidFormat::V2)
+            && !spec.partition_columns.is_empty();
+        // With buckets, the name of a file is that of its bucket.
+        let has_statement_each = spec.buckets.is_some() || needs_one_file_name;
+        let task = self.take_writer()?.task().clone();
+        Ok(SharePlan { task, constraints: self.shaper.constraints, has_statement_each })
     }
 
     /// Closes its files, and makes them part of the transaction.

@@ -50,7 +50,7 @@ pub struct StreamTransaction<'a> {
 impl Table {
     /// A writer whose every transaction has a delta of its own.
     pub async fn stream_writer(&self) -> Result<StreamWriter> {
-        self.warehouse.check_not_read_only(self.name())?;
+        self.warehouse.check_changeable(self.name()).await?;
         self.spec.check_writable(&self.definition)?;
         let (storage, directory) = (self.warehouse.storage.clone(), self.definition.directory()?.clone());
         let (spec, constraints) = (Arc::new(self.spec.clone()), Arc::new(self.constraints().await?));

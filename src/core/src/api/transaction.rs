@@ -1,15 +1,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::snapshot::Origin;
 use super::written::Written;
 use super::{Snapshot, Statement, Warehouse};
 use crate::blocking;
 use crate::error::{Error, ErrorKind, Result};
-use crate::metastore::{Operation, TableDefinition, TableName};
+use crate::metastore::{Metastore, Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
 use crate::storage::Scratch;
-use crate::txn::{Access, Purpose, Txn, begin, extend};
+use crate::txn::{Access, Purpose, Txn, begin, extend, warn_waiting_overwrite};
 
 /// Tables that a transaction uses, and how. Their locks are taken at once, so they cannot deadlock.
 #[derive(Debug)]
@@ -51,9 +52,18 @@ impl TransactionBuilder {
         Self { purpose: Purpose::OpenEnded, ..self }
     }
 
-    fn check(&self) -> Result<()> {
-        let mut written = self.accesses.iter().filter(|(_, access)| access.operation != Operation::Read);
-        written.try_for_each(|(name, _)| self.warehouse.check_not_read_only(name))
+    /// It keeps readers out too, as one that removes files must.
+    pub(super) fn alone(self) -> Self {
+        Self { purpose: Purpose::Alone, ..self }
+    }
+
+    async fn check(&self) -> Result<()> {
+        for (name, access) in &self.accesses {
+            if access.operation != Operation::Read {
+                self.warehouse.check_changeable(name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Opens it, waits for its locks, and takes one snapshot of all its tables.
@@ -61,7 +71,7 @@ impl TransactionBuilder {
         if self.accesses.is_empty() {
             return Err(Error::invalid("a transaction needs a table"));
         }
-        self.check()?;
+        self.check().await?;
         let Self { warehouse, accesses, purpose } = self;
         let txn = Arc::new(begin(&warehouse.client, accesses, purpose, &warehouse.settings).await?);
         Ok(Transaction { warehouse, txn, written: BTreeMap::new(), broken: false })
@@ -71,7 +81,7 @@ impl TransactionBuilder {
     ///
     /// Two transactions that do this can wait for each other until the lock timeout. After an error it can only abort.
     pub async fn join(self, transaction: &mut Transaction) -> Result<()> {
-        self.check().and_then(|()| transaction.check_not_broken())?;
+        self.check().await.and_then(|()| transaction.check_not_broken())?;
         transaction.broken = true;
         let Warehouse { client, settings, .. } = &transaction.warehouse;
         transaction.txn = Arc::new(extend(client, &transaction.txn, self.accesses, settings).await?);
@@ -123,6 +133,9 @@ impl Transaction {
             return Err(Error::invalid(format_args!("the transaction did not declare that it reads {table}")));
         }
         let mut snapshot = Snapshot::of_table(&self.warehouse, &self.txn, table, false)?;
+        if self.txn.table(table)?.access.operation >= Operation::Update {
+            snapshot = snapshot.for_rewrite();
+        }
         if let (Origin::Table { partitions, replaced, .. }, Some(written)) =
             (&mut snapshot.origin, self.written.get(table))
         {
@@ -164,7 +177,7 @@ impl Transaction {
             let _ = self.abort().await;
             return Err(error);
         }
-        let touched: Vec<_> =
+        let touched: Vec<(TableName, Vec<String>)> =
             self.written.iter().map(|(name, own)| (name.clone(), own.partitions.keys().cloned().collect())).collect();
         let partitions =
             std::mem::take(&mut self.written).into_values().flat_map(|written| written.partitions.into_values());
@@ -180,6 +193,7 @@ impl Transaction {
         let outcome = outcome.await;
         self.warehouse.unanswered().retain(|&txn| Some(txn) != watched);
         if outcome.is_ok() {
+            self.warehouse.commits.fetch_add(u64::from(!touched.is_empty()), Ordering::Relaxed);
             self.warehouse.maintain_later(&self.txn, touched);
         }
         outcome.map(|()| commit).map_err(|error| match error.kind() {
@@ -200,9 +214,11 @@ impl Transaction {
             return Ok(());
         }
         let Warehouse { client, storage, .. } = self.warehouse.clone();
+        let mut writes = Vec::new();
         for (name, written) in &self.written {
             let write = self.txn.write(name)?.clone();
             let partitions: Vec<String> = written.partitions.keys().filter(|name| !name.is_empty()).cloned().collect();
+            writes.push((write.clone(), partitions.clone()));
             client.call(move |metastore| metastore.invalidate_statistics(&write, &partitions)).await?;
         }
         self.txn.confirm().await?;
@@ -220,7 +236,11 @@ impl Transaction {
         };
         let events;
         (self.written, events) = blocking::run(settle).await?;
-        client.call(move |metastore| events.iter().try_for_each(|(write, added)| metastore.notify(write, added))).await
+        let announce = move |metastore: &mut dyn Metastore| {
+            events.iter().try_for_each(|(write, added)| metastore.notify(write, added))?;
+            writes.iter().try_for_each(|(write, partitions)| warn_waiting_overwrite(metastore, write, partitions))
+        };
+        client.call(announce).await
     }
 
     /// Removes its files, aborts it, and waits until its locks are free.

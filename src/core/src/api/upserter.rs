@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
@@ -5,6 +6,7 @@ use arrow::compute::take;
 use futures::TryStreamExt;
 use hive_acid_orc::Form;
 
+use super::deleted_keys::DeletedKeys;
 use super::rows::RowShaper;
 use super::{Changes, Commit, Snapshot, Table, Transaction, TransactionBuilder};
 use crate::blocking::{Lane, locked};
@@ -39,6 +41,10 @@ pub struct Upserter {
     pending: Arc<Mutex<Pending>>,
     /// It is away while it works, and gone after an error.
     follower: Option<Follower>,
+    /// There are none without an ordering column, or if the settings remember no deletes.
+    deleted_keys: Option<DeletedKeys>,
+    /// The condition under which a record deletes, by the settings or else by the table's properties.
+    delete_when: Option<String>,
     lane: Lane,
 }
 
@@ -55,7 +61,13 @@ impl Table {
         }
         // A record that deletes has no other values. Those that are written are checked then.
         let constraints = Arc::new(Constraints { not_null: Vec::new(), ..self.constraints().await? });
+        let deleted_keys = match settings.memory_of_deletes() {
+            Some(retention) => Some(DeletedKeys::open(self, &keys, retention).await?),
+            None => None,
+        };
         Ok(Upserter {
+            deleted_keys,
+            delete_when: settings.delete_when.clone().or(UpsertSettings::of(&self.definition)?.delete_when),
             table: self.clone(),
             settings: settings.clone(),
             keys,
@@ -78,13 +90,45 @@ impl Upserter {
 
     /// Takes records, with columns as for [`Statement::insert`](super::Statement::insert). Those for which `deletes` is
     /// true delete their key, and one of those that has no ordering value never loses.
+    ///
+    /// If the settings or the table have a [`delete_when`](UpsertSettings::delete_when), `deletes` must be given.
     pub async fn add(&mut self, records: &RecordBatch, deletes: Option<&BooleanArray>) -> Result<()> {
-        if deletes.is_some_and(|deletes| deletes.len() != records.num_rows()) {
-            return Err(Error::invalid("each record needs one value that tells whether it deletes"));
+        self.add_partial(records, deletes, &BTreeMap::new()).await
+    }
+
+    /// As [`Self::add`], for records that leave some columns as they are. `unchanged` tells for each such column which
+    /// records do. The key of such a record must have a row, or an earlier record, or else [`Self::write`] fails.
+    pub async fn add_partial(
+        &mut self,
+        records: &RecordBatch,
+        deletes: Option<&BooleanArray>,
+        unchanged: &BTreeMap<String, BooleanArray>,
+    ) -> Result<()> {
+        if let (None, Some(condition)) = (deletes, &self.delete_when) {
+            return Err(Error::invalid(format_args!(
+                "a record of {} deletes its key when {condition}, and the library cannot evaluate that: pass which \
+                 records delete, as hive_acid_sql::RowFilter finds them",
+                self.table.name()
+            )));
         }
+        if deletes.into_iter().chain(unchanged.values()).any(|mask| mask.len() != records.num_rows()) {
+            return Err(Error::invalid("each record needs one value that tells whether it deletes or leaves a column"));
+        }
+        let (fields, identifying) = (self.table.spec.fields(), self.keys.columns());
+        let position =
+            |(name, mask): (&String, &BooleanArray)| match fields.iter().position(|field| field.name == *name) {
+                Some(column) if !identifying.contains(name) => Ok((column, mask.clone())),
+                Some(_) => {
+                    Err(Error::invalid(format_args!("{name} identifies or orders a record, and cannot be left out")))
+                }
+                None => Err(Error::invalid(format_args!("there is no column {name} to leave unchanged"))),
+            };
+        let unchanged = unchanged.iter().map(position).collect::<Result<Vec<_>>>()?;
         let (records, deletes, shaper) = (records.clone(), deletes.cloned(), self.shaper.clone());
         let (pending, keys) = (Arc::clone(&self.pending), self.keys.clone());
-        self.lane.run(move || locked(&pending).add(&keys, shaper.whole_rows(&records)?, deletes.as_ref())).await
+        self.lane
+            .run(move || locked(&pending).add(&keys, shaper.whole_rows(&records)?, deletes.as_ref(), &unchanged))
+            .await
     }
 
     /// Whether the records that wait take their share of [`Settings::write_memory`](crate::Settings), and should be
@@ -101,7 +145,9 @@ impl Upserter {
     /// update even if all keys are new, so that two writers cannot both add one.
     pub fn declare(&self, transaction: TransactionBuilder) -> Result<TransactionBuilder> {
         let scope = if self.is_full() { Predicate::default() } else { self.scope()? };
-        Ok(transaction.read_where(self.table.name(), scope).write(self.table.name(), Operation::Update))
+        let transaction = transaction.read_where(self.table.name(), scope).write(self.table.name(), Operation::Update);
+        let has_deletes = self.is_full() || locked(&self.pending).has_ranked_deletes();
+        Ok(self.deleted_keys.iter().fold(transaction, |transaction, keys| keys.declare(transaction, has_deletes)))
     }
 
     /// Writes the records that wait, as one statement. The changes count keys.
@@ -113,14 +159,22 @@ impl Upserter {
         if locked(&self.pending).batches.is_empty() {
             return Ok(Changes::default());
         }
+        let has_deletes = locked(&self.pending).has_ranked_deletes();
+        if let Some(deleted_keys) = &mut self.deleted_keys {
+            deleted_keys.join(transaction, has_deletes).await?;
+        }
         match transaction.write_id(self.table.name()) {
             Some(own) if self.is_indexed && !transaction.written.contains_key(self.table.name()) => {
-                self.look_up(snapshot.at(&ValidIds::new(i64::MAX, [own], []))).await?
+                self.look_up(snapshot.clone().at(&ValidIds::new(i64::MAX, [own], []))).await?
             }
-            _ => self.search(snapshot).await?,
+            _ => self.search(&snapshot).await?,
         }
-        let pending = Arc::clone(&self.pending);
-        let Verdict { new_rows, old_rows, counts } = self.lane.run(move || locked(&pending).decide()).await?;
+        self.meet_remembered_deletes(transaction).await?;
+        self.fetch_unchanged_values(&snapshot).await?;
+        let Verdict { new_rows, ranked_deletes, old_rows, counts } = self.with_pending(Pending::decide).await?;
+        if let Some(deleted_keys) = &self.deleted_keys {
+            deleted_keys.remember(transaction, &ranked_deletes).await?;
+        }
         let mut statement = transaction.statement(self.table.name()).await?;
         for (partition, ids) in old_rows {
             statement.delete(&rows_to_delete(&self.table.spec, &partition, &ids)?).await?;
@@ -130,6 +184,54 @@ impl Upserter {
         }
         let [inserted, updated, deleted] = counts;
         statement.finish().await.map(|_| Changes { inserted, updated, deleted })
+    }
+
+    /// Works on the waiting records, off the runtime's threads.
+    async fn with_pending<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Pending, &Keys) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (pending, keys) = (Arc::clone(&self.pending), self.keys.clone());
+        self.lane.run(move || work(&mut locked(&pending), &keys)).await
+    }
+
+    async fn meet_remembered_deletes(&self, transaction: &Transaction) -> Result<()> {
+        let Some(deleted_keys) = self.deleted_keys.as_ref().filter(|keys| keys.exist()) else { return Ok(()) };
+        let wanted = |pending: &mut Pending, keys: &Keys| {
+            let conditions = || vec![keys.newer_than_any(&pending.batches), keys.matching(&pending.batches)];
+            Ok(pending.has_new_keys().then(conditions))
+        };
+        let Some(conditions) = self.with_pending(wanted).await? else { return Ok(()) };
+        let mut batches = deleted_keys.read(transaction, Predicate::And(conditions))?;
+        while let Some(deletes) = batches.try_next().await? {
+            let meet = move |pending: &mut Pending, keys: &Keys| {
+                let (encoded, mut key) = (keys.encode(&deletes)?, Vec::new());
+                for row in 0..deletes.num_rows() {
+                    encoded.key(row, &mut key);
+                    pending.meet_delete(&key, encoded.rank(row));
+                }
+                Ok(())
+            };
+            self.with_pending(meet).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_unchanged_values(&self, snapshot: &Snapshot) -> Result<()> {
+        let wanted = |pending: &mut Pending, keys: &Keys| {
+            let (columns, records) = pending.wanted_from_table();
+            Ok((columns, keys.matching(&records)))
+        };
+        let (columns, matching) = self.with_pending(wanted).await?;
+        if columns.is_empty() {
+            return Ok(());
+        }
+        let scan = snapshot.scan().columns(self.keys.columns().into_iter().chain(columns)).form(Form::Stored);
+        let mut batches = scan.prune(Predicate::And(vec![self.scope()?, matching])).stream();
+        while let Some(rows) = batches.try_next().await? {
+            self.with_pending(move |pending, keys| pending.take_values(keys, &rows)).await?;
+        }
+        Ok(())
     }
 
     fn check_covered(&self, transaction: &Transaction, snapshot: &Snapshot) -> Result<()> {
@@ -157,23 +259,21 @@ impl Upserter {
     }
 
     /// Reads the key columns, where partitions, buckets, statistics and bloom filters do not rule the keys out.
-    async fn search(&self, snapshot: Snapshot) -> Result<()> {
-        let (pending, keys) = (Arc::clone(&self.pending), self.keys.clone());
-        let matching = self.lane.run(move || Ok(keys.matching(&locked(&pending).batches))).await?;
+    async fn search(&self, snapshot: &Snapshot) -> Result<()> {
+        let matching = self.with_pending(|pending, keys| Ok(keys.matching(&pending.batches))).await?;
         let scan = snapshot.scan().columns(self.keys.columns()).row_ids(true).form(Form::Stored);
         let mut batches = scan.prune(Predicate::And(vec![self.scope()?, matching])).stream();
         while let Some(rows) = batches.try_next().await? {
-            let (pending, keys) = (Arc::clone(&self.pending), self.keys.clone());
-            let meet = move || {
+            let meet = move |pending: &mut Pending, keys: &Keys| {
                 let (encoded, ids) = (keys.encode(&rows)?, rows.column(rows.num_columns() - 1).as_struct());
-                let (mut pending, mut key) = (locked(&pending), Vec::new());
+                let mut key = Vec::new();
                 for row in 0..rows.num_rows() {
                     encoded.key(row, &mut key);
                     pending.meet(&key, encoded.rank(row), encoded.partition(row), row_id_at(ids, row));
                 }
                 Ok(())
             };
-            self.lane.run(meet).await?;
+            self.with_pending(meet).await?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::snapshot::locate;
@@ -24,6 +25,7 @@ pub struct Warehouse {
     pub(super) settings: Arc<Settings>,
     /// The transactions whose commit was sent, and whose caller has not seen the answer.
     pub(super) unanswered: Arc<Mutex<BTreeSet<i64>>>,
+    pub(super) commits: Arc<AtomicU64>,
     /// The compactions that commits have started.
     pub(super) background: Arc<Mutex<Vec<tokio::task::JoinHandle<()>>>>,
     /// The connections of the roles that have been taken over.
@@ -62,6 +64,7 @@ impl Warehouse {
             is_embedded: false,
             settings: Arc::new(settings),
             unanswered: Arc::default(),
+            commits: Arc::default(),
             background: Arc::default(),
             roles: Arc::default(),
         })
@@ -70,6 +73,11 @@ impl Warehouse {
     /// The access to its files, which counts what is read.
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    /// How many transactions have committed changes to rows through this warehouse and its clones.
+    pub fn commits(&self) -> u64 {
+        self.commits.load(Ordering::Relaxed)
     }
 
     /// Whether a transactional table must have buckets, as on Hive 2.
@@ -110,6 +118,7 @@ impl Warehouse {
     pub async fn drop_database(&self, name: &str) -> Result<()> {
         let DatabaseDefinition { name, location, .. } = self.database(name).await?;
         self.check_not_read_only(&name)?;
+        self.check_database_changeable(&name).await?;
         if name == "default" {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
@@ -150,7 +159,7 @@ impl Warehouse {
         constraints: Constraints,
     ) -> Result<Table> {
         let name = definition.name.clone();
-        self.check_not_read_only(&name)?;
+        self.check_changeable(&name).await?;
         let definition = check_new_table(definition, &constraints, self.client.capabilities())?;
         // Files that are there would pass for writes of the new table, and be deleted with it.
         let taken = |location: &Location| Error::invalid("a new table needs an empty directory").at(location);
@@ -166,8 +175,15 @@ impl Warehouse {
         let table = self.table(&name).await?;
         let location = table.definition.directory()?;
         if foreseen.is_none() && !self.is_empty(location.clone()).await? {
+            let lock = self.lock_to_drop(&table).await?;
+            // The files may be those of someone who has written to the new table already.
+            if table.write_ids().await?.high_watermark() > 0 {
+                let message =
+                    format!("{name} was created, and someone else has written to it before it was seen empty");
+                return Err(Error::conflict(message).at(location));
+            }
             self.client.call(move |metastore| metastore.drop_table(&name, false)).await?;
-            return Err(taken(location));
+            return lock.release().await.and(Err(taken(location)));
         }
         Ok(table)
     }
@@ -185,11 +201,17 @@ impl Warehouse {
         }
     }
 
-    /// Drops a transactional table and its files, once no one uses it. A registered table's files stay.
+    /// Drops a transactional table and its files, once no one uses it. A registered table's files stay. The deleted keys
+    /// that upserts have remembered for the table are dropped too.
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
-        self.check_not_read_only(name)?;
-        let lock = self.lock_to_drop(&self.table(name).await?).await?;
-        self.drop_locked(name, lock).await
+        self.check_changeable(name).await?;
+        let table = self.table(name).await?;
+        let deleted_keys = table.table_of_deleted_keys().await?;
+        for table in [Some(table), deleted_keys].into_iter().flatten() {
+            let lock = self.lock_to_drop(&table).await?;
+            self.drop_locked(&table, lock).await?;
+        }
+        Ok(())
     }
 
     /// Drops a table only if it has no data file. This undoes [`Self::create_table`] when the table could not be filled:
@@ -197,7 +219,7 @@ impl Warehouse {
     ///
     /// Fails as [`ErrorKind::Conflict`] if it has a file, or if its name now belongs to another table.
     pub async fn drop_table_if_empty(&self, table: &Table) -> Result<()> {
-        self.check_not_read_only(table.name())?;
+        self.check_changeable(table.name()).await?;
         let lock = self.lock_to_drop(table).await?;
         let mut directories = vec![table.definition.directory()?.clone()];
         if table.definition.is_partitioned() {
@@ -210,7 +232,7 @@ impl Warehouse {
         if blocking::map(directories, LISTING_THREADS, list).await?.iter().any(|files| !files.is_empty()) {
             return lock.release().await.and(Err(Error::conflict("someone else has written to it")));
         }
-        self.drop_locked(table.name(), lock).await
+        self.drop_locked(table, lock).await
     }
 
     /// Waits until no one uses the table, and checks that its name has not gone to another table since it was `seen`.
@@ -218,6 +240,9 @@ impl Warehouse {
         let name = seen.name();
         if seen.acid_format() == AcidFormat::NotTransactional {
             return Err(Error::unsupported(format_args!("dropping {name}, which is not transactional,")));
+        }
+        if seen.definition.is_materialized_view {
+            return Err(Error::invalid(format_args!("{name} is a materialized view: drop it in Hive")));
         }
         let lock =
             Lease::lock_alone(&self.client, vec![LockComponent::exclusive(name)], self.settings.lock_timeout).await?;
@@ -228,10 +253,11 @@ impl Warehouse {
         Ok(lock)
     }
 
-    async fn drop_locked(&self, name: &TableName, lock: Lease) -> Result<()> {
+    async fn drop_locked(&self, table: &Table, lock: Lease) -> Result<()> {
+        table.check_no_table_within().await?;
         // Had the lock timed out during a long listing, someone else could have committed since.
         lock.confirm().await?;
-        let name = name.clone();
+        let name = table.name().clone();
         self.client.call(move |metastore| metastore.drop_table(&name, true)).await?;
         lock.release().await
     }

@@ -125,7 +125,8 @@ pub fn records_of_partition(
     let (mut sources, mut records, has_events) =
         (BTreeMap::new(), Vec::new(), spec.acid.is_none_or(AcidFormat::has_row_ids));
     for (evidence, directory) in directories {
-        let (name, mut time, mut found) = (directory.candidate.name, directory.entry.modified, BTreeMap::new());
+        let (name, mut found) = (directory.candidate.name, BTreeMap::new());
+        let mut time = storage.time_of(&directory.entry)?;
         if evidence != Evidence::Shared || !has_events {
             found.extend(window.has(name.max).then_some((name.max, [0; 3])));
         }
@@ -158,7 +159,7 @@ pub fn records_of_partition(
 }
 
 /// Whether an overwrite made this base, and not a compaction.
-pub(super) fn is_overwrite(storage: &Storage, spec: &TableSpec, base: &Directory) -> Result<bool> {
+pub fn is_overwrite(storage: &Storage, spec: &TableSpec, base: &Directory) -> Result<bool> {
     let name = base.candidate.name;
     let is_marked = name.visibility.is_some() || spec.acid.is_some_and(AcidFormat::is_hive_2);
     Ok(!is_marked && !is_compacted(storage, &base.entry, name.max)?)

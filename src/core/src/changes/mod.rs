@@ -10,7 +10,7 @@ mod window;
 pub use cursor::Cursor;
 pub use diff::{Differ, PartitionChanges, Start, as_lost_history};
 pub use footing::Footing;
-pub use history::{Evidence, Point, WriteRecord, merge_records, records_of_partition, writes_until};
+pub use history::{Evidence, Point, WriteRecord, is_overwrite, merge_records, records_of_partition, writes_until};
 pub use mark::{Drift, Mark};
 pub use window::Window;
 

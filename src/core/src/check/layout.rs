@@ -57,8 +57,10 @@ pub(super) fn check(
         return Ok(None);
     };
     let has_ids = acid.is_none_or(AcidFormat::has_row_ids);
+    let base = listing.base().filter(|_| !listing.originals.is_empty());
+    let base_time = base.map(|base| storage.time_of(&base.entry)).transpose()?;
     for file in storage.visible_files(listing.originals.clone())?.into_iter().filter(|file| file.length > 0) {
-        if listing.base().is_some_and(|base| file.modified > base.entry.modified) {
+        if base_time.is_some_and(|time| file.modified > time) {
             problems.add(Stray, &file.location, "it came after the base, so no one reads it");
         } else if has_ids && FileName::parse(&file.name).is_none() {
             problems.add(Stray, &file.location, "an original file of this name has no row ids");

@@ -1,10 +1,12 @@
 //! Finds what would give wrong rows, or errors, in Hive or here.
 
+mod compactions;
 mod contents;
 mod layout;
 
 use std::sync::Arc;
 
+pub use compactions::CompactionAudit;
 pub use layout::{entries_above_partitions, strays_above_partitions};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -35,6 +37,8 @@ pub enum ProblemKind {
     Stray,
     /// A file cannot be read.
     Corrupt,
+    /// A compaction's output lacks rows or deletes that its inputs have, and hides those inputs from readers.
+    LossyCompaction,
 }
 
 impl ProblemKind {
@@ -58,6 +62,7 @@ impl ProblemKind {
             ],
             Self::NestedDirectory => ["nested-directory", "a compaction has run twice: move the inner directory away"],
             Self::DoubledDirectory => ["doubled-directory", "run `clean`; if it stays, run `compact --major` first"],
+            Self::LossyCompaction => ["lossy-compaction", "run `repair`, before Hive's cleaner removes the inputs"],
             Self::Stray => ["stray", "move it away; if its rows belong in the table, `load` them"],
             Self::Corrupt => ["corrupt", "restore it from a backup, or move it away and lose what it holds"],
         }
@@ -123,6 +128,10 @@ pub fn check_partition(
     let mut problems = Problems::default();
     if let Some(listing) = layout::check(storage, partition, view, spec.acid, &mut problems)? {
         contents::check(storage, partition, &listing, view, spec, &mut problems)?;
+        let lossy = CompactionAudit::new(storage, partition, &listing, view, spec).and_then(|audit| audit.lossy());
+        for compaction in problems.add_if_damage(lossy, &partition.location)?.into_iter().flatten() {
+            problems.add(ProblemKind::LossyCompaction, &compaction.output.location, compaction.detail);
+        }
     }
     Ok(problems.0)
 }

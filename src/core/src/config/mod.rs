@@ -7,9 +7,14 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 pub use address::Address;
+use hive_acid_orc::Zone;
 pub use site::Site;
 
 use crate::auth::Keytab;
+use crate::error::{Error, Result};
+
+/// The property of the [`Site`] that names the time zone of Hive's servers. Without it, that is taken to be this machine's.
+pub const HIVE_ZONE_PROPERTY: &str = "hive-acid.hive-zone";
 
 /// How a warehouse is used.
 #[derive(Clone, Debug)]
@@ -42,6 +47,16 @@ pub struct Settings {
     #[cfg(feature = "conformance")]
     #[doc(hidden)]
     pub metastore_hook: Option<crate::metastore::faulty::MetastoreHook>,
+}
+
+impl Settings {
+    /// The time zone in which Hive reads a Parquet timestamp whose file names none.
+    pub(crate) fn hive_zone(&self) -> Result<Zone> {
+        let Some(name) = self.site.get(HIVE_ZONE_PROPERTY) else { return Ok(Zone::of_this_machine()) };
+        Zone::named(&name).map_err(|_| {
+            Error::invalid(format_args!("'{name}' cannot be Hive's time zone: give a name such as America/New_York"))
+        })
+    }
 }
 
 impl Default for Settings {

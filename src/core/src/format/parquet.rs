@@ -15,10 +15,12 @@ use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
+use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::schema::text::{NANOS_PER_DAY, NANOS_PER_SECOND};
 use crate::schema::{hive_type, store};
 use crate::storage::{FileReader, Location, Storage};
+use crate::table::TableSpec;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -28,6 +30,38 @@ pub struct ParquetFile {
     /// INT96 timestamps overflow in nanoseconds. So they are also read in milliseconds, and the two are combined.
     coarse: Option<ArrowReaderMetadata>,
     fields: Vec<Field>,
+}
+
+/// How a reader takes the dates and timestamps of a file that does not say how they are meant.
+pub struct TimeDefaults {
+    calendar: Calendar,
+    /// The zone of an INT96 whose file names none.
+    zone: Zone,
+    /// As `hive.parquet.timestamp.skip.conversion`: an INT96 that parquet-mr did not write is a wall-clock time already.
+    skips_other_writers: bool,
+    /// As `hive.parquet.timestamp.legacy.conversion.enabled`, for a file that names no zone.
+    old_zone_rules: bool,
+}
+
+impl TimeDefaults {
+    /// For a file that is in no table.
+    pub fn utc() -> Result<Self> {
+        let zone = Zone::named("UTC")?;
+        Ok(Self { calendar: Calendar::Proleptic, zone, skips_other_writers: false, old_zone_rules: false })
+    }
+
+    /// As the Hive that has this table reads it.
+    pub fn of_hive(spec: &TableSpec, settings: &Settings) -> Result<Self> {
+        let is_on = |key: &str| {
+            settings.site.get(key).map_or(!spec.int96_like_hive_3, |value| value.trim().eq_ignore_ascii_case("true"))
+        };
+        Ok(Self {
+            calendar: spec.calendar.unwrap_or_default(),
+            zone: settings.hive_zone()?,
+            skips_other_writers: is_on("hive.parquet.timestamp.skip.conversion"),
+            old_zone_rules: is_on("hive.parquet.timestamp.legacy.conversion.enabled"),
+        })
+    }
 }
 
 fn damaged(error: impl std::fmt::Display) -> Error {
@@ -78,10 +112,17 @@ impl ParquetFile {
 
     /// Hive stores an INT96 as the instant that its wall-clock time is in the writer's zone. Hive 4, which marks its
     /// files with the calendar of their dates, always counts its days in the hybrid one.
-    fn clock(&self, default_calendar: Calendar) -> Result<Clock> {
+    fn clock(&self, defaults: TimeDefaults) -> Result<Clock> {
+        let default_calendar = defaults.calendar;
         let marked = self.property("writer.date.proleptic");
+        let named_zone = self.property("writer.time.zone");
+        let writer = self.metadata.metadata().file_metadata().created_by().unwrap_or_default();
         let int96 = self.coarse.as_ref().map(|_| -> Result<_> {
-            let zone = Zone::named(self.property("writer.time.zone").unwrap_or("UTC"))?;
+            let zone = match named_zone {
+                _ if defaults.skips_other_writers && !writer.starts_with("parquet-mr") => Zone::named("UTC")?,
+                Some(name) => Zone::named(name)?,
+                None => defaults.zone,
+            };
             Ok((marked.map_or(default_calendar, |_| Calendar::Hybrid), zone))
         });
         let dates = marked
@@ -89,7 +130,9 @@ impl ParquetFile {
         Ok(Clock {
             dates,
             int96: int96.transpose()?,
-            old_zone_rules: self.property("writer.zone.conversion.legacy") == Some("true"),
+            old_zone_rules: self
+                .property("writer.zone.conversion.legacy")
+                .map_or(defaults.old_zone_rules && named_zone.is_none(), |legacy| legacy == "true"),
         })
     }
 
@@ -98,7 +141,7 @@ impl ParquetFile {
         &self,
         columns: &[usize],
         range: Range<u64>,
-        default_calendar: Calendar,
+        defaults: TimeDefaults,
     ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send + use<>> {
         let groups = self.metadata.metadata().row_groups().iter().enumerate();
         let start = |group: &parquet::file::metadata::RowGroupMetaData| {
@@ -119,7 +162,7 @@ impl ParquetFile {
                 .build()
                 .map_err(damaged)
         };
-        let clock = self.clock(default_calendar)?;
+        let clock = self.clock(defaults)?;
         let mut coarse = self.coarse.as_ref().map(reader).transpose()?;
         Ok(reader(&self.metadata)?.map(move |fine| {
             let (fine, coarse) =

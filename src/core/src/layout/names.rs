@@ -134,6 +134,11 @@ pub fn cleaning_directory(txn: i64, name: &str) -> String {
     staging_directory(txn, format_args!("cleaning_{name}"))
 }
 
+/// The hidden name that `repair` gives a compaction's output. No cleaner removes it.
+pub fn set_aside_directory(txn: i64, name: &str) -> String {
+    format!("_hive_acid_set_aside_{txn}_{name}")
+}
+
 /// The name that it had.
 pub fn being_cleaned(name: &str) -> Option<&str> {
     staging_txn(name).and(name.split_once("_cleaning_")).map(|(_, name)| name)

@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchReader, new_empty_array};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
-use hive_acid_orc::{Calendar, Field, Form, Projection, ReadOptions};
+use hive_acid_orc::{Field, Form, Projection, ReadOptions};
 
 use super::source::{Bytes, Seekable};
 use super::{Chunk, Contents, Encoding, InputFormat, InputOptions, RawColumn};
 use crate::error::{Error, Result};
 use crate::events::row_columns;
-use crate::format::parquet::ParquetFile;
+use crate::format::parquet::{ParquetFile, TimeDefaults};
 use crate::scan::orc_file::OrcFile;
 use crate::scan::stripes::Request;
 use crate::schema::{hive_type, store};
@@ -97,7 +97,7 @@ pub fn seekable(format: InputFormat, file: Seekable, options: &InputOptions) -> 
     let (fields, batches) = match format {
         InputFormat::Parquet => ParquetFile::open(&storage, &location, length).and_then(|parquet| {
             let all: Vec<usize> = (0..parquet.fields().len()).collect();
-            Ok((parquet.fields().to_vec(), Box::new(parquet.read(&all, 0..u64::MAX, Calendar::Proleptic)?) as Batches))
+            Ok((parquet.fields().to_vec(), Box::new(parquet.read(&all, 0..u64::MAX, TimeDefaults::utc()?)?) as Batches))
         }),
         InputFormat::Orc => of_orc(&storage, &OrcFile::new(location, length)),
         _ => of_arrow(FileReader::try_new(BufReader::new(File::open(&file.path)?), None).map_err(damaged_arrow)?),

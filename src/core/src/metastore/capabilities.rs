@@ -22,6 +22,8 @@ pub struct Capabilities {
     pub dml_events: bool,
     /// Every reader is one of ours, and takes a compacted delta only together with its delete delta.
     pub paired_deltas: bool,
+    /// What the site's files say for `orc.force.positional.evolution`.
+    pub positional_evolution: Option<bool>,
     /// How long a transaction lives without a heartbeat.
     pub txn_timeout: Duration,
 }
@@ -36,6 +38,7 @@ impl Capabilities {
             min_history_write_ids: false,
             dml_events: false,
             paired_deltas: true,
+            positional_evolution: Some(false),
             txn_timeout,
         }
     }

@@ -116,6 +116,11 @@ impl DatabaseDefinition {
     pub fn new(name: &str) -> Result<Self> {
         Ok(Self { name: TableName::identifier(name)?, comment: None, location: None, properties: BTreeMap::new() })
     }
+
+    /// The value of a property, unless it is missing or empty.
+    pub(crate) fn property(&self, key: &str) -> Option<&str> {
+        self.properties.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
 }
 
 /// A column of a table.
@@ -214,6 +219,9 @@ pub struct TableDefinition {
     /// When the Metastore made it, which tells it from an earlier table of its name. Hive counts whole seconds.
     #[serde(default)]
     pub created: Option<SystemTime>,
+    /// Whether it is one of Hive's materialized views. Those are read and compacted, and only Hive changes their rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_materialized_view: bool,
 }
 
 impl TableDefinition {
@@ -229,6 +237,7 @@ impl TableDefinition {
             location: None,
             properties: [("transactional".to_owned(), "true".to_owned())].into(),
             created: None,
+            is_materialized_view: false,
         }
     }
 
@@ -266,12 +275,15 @@ pub struct Partition {
     pub format: FileFormat,
     /// False if the table's buckets were changed after the partition was made.
     pub has_table_buckets: bool,
+    /// Whether the partition has the property `no_cleanup=true`, with which cleaners pass it over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_cleanup: bool,
 }
 
 impl Partition {
     /// A partition that is stored as its table is.
     pub fn new(name: String, location: Location, format: FileFormat) -> Self {
-        Self { name, location, format, has_table_buckets: true }
+        Self { name, location, format, has_table_buckets: true, no_cleanup: false }
     }
 }
 

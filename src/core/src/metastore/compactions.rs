@@ -109,8 +109,8 @@ pub trait CompactionQueue {
         kind: CompactionKind,
         pool: Option<&str>,
     ) -> Result<Option<String>>;
-    /// Takes the oldest request of a pool.
-    fn claim(&mut self, pool: &str) -> Result<Option<CompactionRecord>>;
+    /// Takes the oldest request of a pool. If the pool has requests only for one `table`, naming it saves listing all.
+    fn claim(&mut self, pool: &str, table: Option<&TableName>) -> Result<Option<CompactionRecord>>;
     /// Records its transaction and its highest write id. Without that, what an aborted one wrote would become visible.
     fn start(&mut self, entry: &CompactionRecord, owner: &str) -> Result<()>;
     fn end(&mut self, entry: &CompactionRecord, ending: Ending) -> Result<()>;

@@ -104,8 +104,7 @@ impl Subject {
         let write_id = self.metastore.allocate_write_id(txn, table).unwrap();
         let lock = LockComponent {
             partition: Some(partition.to_owned()).filter(|name| !name.is_empty()),
-            mode: LockMode::SharedRead,
-            ..LockComponent::write(table, operation, false)
+            ..LockComponent::write(table, operation, LockMode::SharedRead)
         };
         assert!(self.metastore.lock(Some(txn), &[lock]).unwrap().acquired);
         TableWrite { table: table.clone(), txn, write_id, operation, write_ids: ValidIds::all() }
@@ -167,7 +166,7 @@ fn definitions_can_be_changed_and_dropped(subject: &mut Subject) {
     subject.metastore.add_partitions(&table, &["p=1".into(), "p=2".into()]).unwrap();
     let mut write = subject.write(&table.name, Operation::Insert, "p=1");
     let txns = subject.metastore.valid_txns().unwrap();
-    write.write_ids = subject.metastore.valid_write_ids(&table.name, &txns, None).unwrap().including(write.write_id);
+    write.write_ids = subject.metastore.valid_write_ids(&table.name, &txns).unwrap().including(write.write_id);
     let metastore = &mut subject.metastore;
     table.columns.extend(Column::parse_list("added date").unwrap());
     let set = |pairs: [(&str, Option<&str>); 2]| {
@@ -201,11 +200,12 @@ fn snapshots_see_only_committed_writes(subject: &mut Subject) {
     subject.metastore.abort_txn(aborted.txn).unwrap();
 
     let reader = subject.metastore.open_txn().unwrap();
+    subject.metastore.register_reader(reader, &table).unwrap();
     let txns = subject.metastore.valid_txns().unwrap();
     subject.metastore.commit_txn(late.txn).unwrap();
     let later = subject.write(&table, Operation::Insert, "p=1");
     subject.metastore.commit_txn(later.txn).unwrap();
-    let ids = subject.metastore.valid_write_ids(&table, &txns, Some(reader)).unwrap();
+    let ids = subject.metastore.valid_write_ids(&table, &txns).unwrap();
 
     let writes = [&committed, &aborted, &late, &open, &later];
     assert_eq!(writes.map(|write| ids.is_valid(write.write_id)), [true, false, false, false, false]);

@@ -119,7 +119,8 @@ impl Metastore for Faulty<Box<dyn Metastore>> {
         valid_txns() -> ValidIds;
         transactions() -> Vec<TxnInfo>;
         allocate_write_id(txn: i64, table: &TableName) -> i64;
-        valid_write_ids(table: &TableName, txns: &ValidIds, reader: Option<i64>) -> ValidIds;
+        valid_write_ids(table: &TableName, txns: &ValidIds) -> ValidIds;
+        register_reader(txn: i64, table: &TableName) -> ();
         current_write_ids(tables: &[TableName]) -> Vec<ValidIds>;
         record_partitions(write: &TableWrite, partitions: &[String]) -> ();
         lock(txn: Option<i64>, components: &[LockComponent]) -> LockStatus,

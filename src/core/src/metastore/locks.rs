@@ -1,4 +1,4 @@
-use super::TableName;
+use super::{Capabilities, TableName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockMode {
@@ -6,20 +6,37 @@ pub enum LockMode {
     /// Lets readers in, and keeps other such writers out.
     SemiShared = 1,
     Exclusive = 2,
+    /// Hive 4's lock for an insert. It lets readers and other inserts in, and keeps semi-shared locks out.
+    SharedWrite = 3,
 }
 
 impl std::fmt::Display for LockMode {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(["shared", "semi-shared", "exclusive"][*self as usize])
+        f.write_str(["shared", "semi-shared", "exclusive", "shared-write"][*self as usize])
     }
 }
 
 impl LockMode {
     pub fn allows(self, other: Self) -> bool {
-        matches!(
-            (self, other),
-            (Self::SharedRead, Self::SharedRead | Self::SemiShared) | (Self::SemiShared, Self::SharedRead)
-        )
+        match (self, other) {
+            (Self::Exclusive, _) | (_, Self::Exclusive) => false,
+            (Self::SharedRead, _) | (_, Self::SharedRead) | (Self::SharedWrite, Self::SharedWrite) => true,
+            _ => false,
+        }
+    }
+
+    /// The lock that an operation takes on its table.
+    ///
+    /// Hive 4 chooses its locks by `hive.txn.xlock.write`, a setting of each session that no client can see. Its
+    /// overwrite may take only `EXCL_WRITE`, which does not wait for `SHARED_READ`, so an insert needs `SHARED_WRITE`. Its
+    /// readers may fail at once behind `EXCLUSIVE`, so an overwrite takes `EXCL_WRITE`.
+    pub fn of(operation: Operation, capabilities: &Capabilities) -> Self {
+        match (operation, capabilities.exclusive_write_locks) {
+            (Operation::Read, _) | (Operation::Insert, false) => Self::SharedRead,
+            (Operation::Insert, true) => Self::SharedWrite,
+            (Operation::Update, _) | (Operation::Overwrite, true) => Self::SemiShared,
+            (Operation::Overwrite, false) => Self::Exclusive,
+        }
     }
 }
 
@@ -29,11 +46,11 @@ impl LockMode {
 pub enum Operation {
     /// Reads it.
     Read,
-    /// Adds rows. Inserts never wait for each other, and never conflict.
+    /// Adds rows. Inserts never wait for each other. On Hive 4 they take turns with updates.
     Insert,
     /// Adds, updates and deletes rows. One such transaction runs at a time.
     Update,
-    /// Does all that, and replaces the table or its partitions. Readers wait too.
+    /// Does all that, and replaces the table or its partitions. Except on Hive 4, readers wait too.
     Overwrite,
 }
 
@@ -54,13 +71,8 @@ impl LockComponent {
         Self { partition, mode: LockMode::SharedRead, operation: Some(Operation::Read), ..Self::exclusive(table) }
     }
 
-    pub fn write(table: &TableName, operation: Operation, dynamic_partitions: bool) -> Self {
-        let mode = match operation {
-            Operation::Read | Operation::Insert => LockMode::SharedRead,
-            Operation::Update => LockMode::SemiShared,
-            Operation::Overwrite => LockMode::Exclusive,
-        };
-        Self { mode, operation: Some(operation), dynamic_partitions, ..Self::exclusive(table) }
+    pub fn write(table: &TableName, operation: Operation, mode: LockMode) -> Self {
+        Self { mode, operation: Some(operation), ..Self::exclusive(table) }
     }
 
     pub fn exclusive(table: &TableName) -> Self {
@@ -92,6 +104,13 @@ pub struct HeldLock {
     /// As `user@host (agent)`.
     pub owner: String,
     pub since: Option<std::time::SystemTime>,
+}
+
+impl HeldLock {
+    /// Whether this program, in any process, has asked for the lock.
+    pub fn is_ours(&self) -> bool {
+        self.owner.contains("(hive-acid ")
+    }
 }
 
 impl std::fmt::Display for HeldLock {

@@ -151,8 +151,13 @@ pub trait Metastore: Send {
 
     /// The same transaction always gets the same id.
     fn allocate_write_id(&mut self, txn: i64, table: &TableName) -> Result<i64>;
-    /// The write ids of the transactions in `txns`, which must have been taken while `reader` was open.
-    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, reader: Option<i64>) -> Result<ValidIds>;
+    /// The write ids of the transactions in `txns`, which must have been taken while the reader's transaction was open.
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds) -> Result<ValidIds>;
+    /// Keeps a cleaner that goes by [`Capabilities::min_history_write_ids`] away from what later compactions replace,
+    /// until `txn` ends. Call it before taking the snapshot.
+    fn register_reader(&mut self, _txn: i64, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
     /// The write ids of each table now. Nothing protects them: they only show whether a table has been written.
     fn current_write_ids(&mut self, tables: &[TableName]) -> Result<Vec<ValidIds>>;
     /// Records where a transaction writes. An aborted one with no record is forgotten, and its files then count.

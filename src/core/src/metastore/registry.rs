@@ -4,9 +4,11 @@ use super::{Alteration, TableDefinition, TableName};
 use crate::error::Result;
 use crate::storage::Location;
 
-/// What a migration needs of Hive's Metastore.
+/// What only Hive's Metastore has: views, external tables and renames.
 pub trait Registry {
     fn is_view(&mut self, name: &TableName) -> Result<bool>;
+    /// The name and the directory of every table of every database, whether or not we could read it.
+    fn table_locations(&mut self) -> Result<Vec<(String, Location)>>;
     /// `classes` are an input format, an output format and a SerDe, in place of those of the table's format.
     fn create_external(&mut self, table: &TableDefinition, classes: Option<[&str; 3]>) -> Result<()>;
     /// Fails unless the property `expected.0` still has the value `expected.1`, where the server can check that.

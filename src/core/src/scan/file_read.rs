@@ -9,7 +9,7 @@ use arrow::buffer::BooleanBuffer;
 use hive_acid_orc::{Batch, Calendar, Field, FileTail, Form, Projection, ReadOptions, Type};
 
 use super::files::DataFile;
-use super::read::{EventStream, Reading, match_columns};
+use super::read::{EventStream, Reading};
 use super::stripes::{Place, Pruning, Readers, Request};
 use super::visibility::{Run, Visibility};
 use crate::blocking::each_item;
@@ -97,7 +97,7 @@ impl Shape {
                 }
             };
         let table = &reading.spec.columns;
-        let positions = match_columns(table, own, reading.spec.matching);
+        let positions = reading.positions_in(own)?;
         let path = |position: usize| [prefix, &[position]].concat();
 
         let mut pruning =

@@ -15,7 +15,7 @@ use super::read::{EventStream, Reading, match_columns};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::events::Events;
 use crate::format::lazy_text::TextSyntax;
-use crate::format::parquet::ParquetFile;
+use crate::format::parquet::{ParquetFile, TimeDefaults};
 use crate::layout::RowId;
 use crate::layout::names::DirectoryKind;
 use crate::layout::select::View;
@@ -135,7 +135,8 @@ impl PlainFile {
             positions[column].map(|at| (decoded.partition_point(|&other| other < at), file.fields()[at].ty.clone()))
         };
         let sources = reading.columns.iter().map(source).collect();
-        Ok((Box::new(file.read(&decoded, self.range.clone(), reading.spec.calendar.unwrap_or_default())?), sources))
+        let defaults = TimeDefaults::of_hive(&reading.spec, storage.settings())?;
+        Ok((Box::new(file.read(&decoded, self.range.clone(), defaults)?), sources))
     }
 
     fn text(&self, storage: &Storage, syntax: TextSyntax, reading: &Arc<Reading>) -> Result<Columns> {

@@ -3,7 +3,7 @@
 use super::orc_file::OrcFile;
 use crate::error::{At, Error, ErrorKind, Result, unless_missing};
 use crate::layout::is_plain_bucket;
-use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, being_cleaned, is_hidden};
+use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, is_hidden};
 use crate::layout::select::{Candidate, History, State, View, is_half_of_a_pair, select};
 use crate::storage::{Entry, Storage};
 use crate::table::AcidFormat;
@@ -69,53 +69,6 @@ impl Listing {
         self.directories.iter_mut().zip(selection.states).for_each(|(directory, state)| directory.state = state);
         self.history = selection.history;
         self
-    }
-
-    pub fn check_history(&self, storage: &Storage, view: &View) -> Result<()> {
-        let is_newer = |own: &&Directory| {
-            let name = own.candidate.name;
-            (name.kind == DirectoryKind::Base || name.visibility.is_some())
-                && own.state == State::Unseen
-                && name.max <= view.committed.high_watermark()
-        };
-        if let Some(base) = self.directories.iter().filter(|_| view.locked_late).find(is_newer) {
-            let message = "it was compacted or overwritten after the transaction's snapshot, and before it was locked";
-            return Err(Error::conflict(message).at(&base.entry.location));
-        }
-        let base = match self.history {
-            History::Whole => return Ok(()),
-            History::Uncleaned { base, first_write }
-                if self.seems_untouched(storage, view, &self.directories[base], first_write)? =>
-            {
-                return Ok(());
-            }
-            History::Uncleaned { base, .. } | History::Gone { base } => &self.directories[base],
-        };
-        let message = format!("the history of snapshot {} is gone: this base has replaced it", view.write_ids);
-        Err(Error::new(ErrorKind::NotFound, message).at(&base.entry.location))
-    }
-
-    /// A cleaner that has begun shows in what ours hides first, or in rows of the base that no directory accounts for.
-    fn seems_untouched(&self, storage: &Storage, view: &View, base: &Directory, first_write: i64) -> Result<bool> {
-        let accounted = if self.originals.is_empty() { first_write } else { 0 };
-        for file in storage
-            .visible_files(storage.list(&base.entry.location)?)?
-            .into_iter()
-            .filter(|file| file.name.starts_with("bucket_"))
-        {
-            if OrcFile::new(file.location, file.length).first_key(storage)?.is_some_and(|key| key.write_id < accounted)
-            {
-                return Ok(false);
-            }
-        }
-        // Aborted writes are cleaned without waiting for anyone.
-        let was_needed = |name: &str| match DirectoryName::parse(name) {
-            Ok(Some(name)) if name.kind != DirectoryKind::Base && view.is_protected() => {
-                view.write_ids.count_valid(name.write_ids()) > 0
-            }
-            _ => true,
-        };
-        Ok(!self.hidden.iter().filter_map(|entry| being_cleaned(&entry.name)).any(was_needed))
     }
 
     /// The directories to read, each with the write id up to which its events are skipped.

@@ -3,6 +3,7 @@
 pub mod bare;
 pub mod file_read;
 pub mod files;
+mod history;
 pub mod insert_only;
 pub mod listing;
 pub mod merge;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use hive_acid_orc::{Fetched, FileTail, ReadOptions, Stripe, TailStep};
 
+use super::read::EventStream;
 use super::stripes::Request;
 use crate::error::{At, Error, Result};
 use crate::events::{Events, header_projection, row_columns};
@@ -51,16 +52,22 @@ impl OrcFile {
 
     /// The lowest row id, if this is a file of events and has any.
     pub fn first_key(&self, storage: &Storage) -> Result<Option<RowId>> {
+        self.headers(storage, Some(1))?.next().map(|events| Ok(events?.key(0))).transpose()
+    }
+
+    /// Every event without its row, whatever a snapshot would make of it. A file of plain rows has none.
+    pub fn headers(&self, storage: &Storage, batch_rows: Option<usize>) -> Result<EventStream> {
         let mut file = self.open(storage);
         let tail = self.tail(&mut file)?;
         if row_columns(tail.schema()).is_none() {
-            return Ok(None);
+            return Ok(Box::new(std::iter::empty()));
         }
         let mut options = ReadOptions::default();
-        options.batch_rows = 1;
+        options.batch_rows = batch_rows.unwrap_or(options.batch_rows);
         let request = Request::whole(header_projection(tail.schema())?, options);
-        let first = file.batches(tail, request).next();
-        first.map(|batch| Ok(Events::new(batch?.rows.columns(), Vec::new()).at(&self.location)?.key(0))).transpose()
+        let location = self.location.clone();
+        let batches = file.batches(tail, request);
+        Ok(Box::new(batches.map(move |batch| Events::new(batch?.rows.columns(), Vec::new()).at(&location))))
     }
 }
 

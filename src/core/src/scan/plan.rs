@@ -65,7 +65,8 @@ impl Planner {
         if self.base_only {
             listing.directories.retain(|directory| directory.candidate.name.kind == DirectoryKind::Base);
         }
-        self.splits_of(partition, &listing)
+        let splits = self.splits_of(partition, &listing)?;
+        listing.check_again(&self.storage, &self.view, &partition.location).map(|()| splits)
     }
 
     pub fn splits_of(&self, partition: &Partition, listing: &Listing) -> Result<Vec<Split>> {

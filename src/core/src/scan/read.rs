@@ -6,13 +6,13 @@ use arrow::array::ArrayRef;
 use hive_acid_orc::{Field, Form, Losses, Type, present};
 
 use crate::blocking::locked;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::events::Events;
 use crate::layout::ValidIds;
 use crate::predicate::Predicate;
 use crate::row_set::RowSet;
 use crate::schema::{Conversion, convert};
-use crate::table::{ColumnMatching, TableSpec};
+use crate::table::{ColumnMatching, POSITIONAL_PROPERTY, TableSpec};
 
 pub type EventStream = Box<dyn Iterator<Item = Result<Events>> + Send>;
 
@@ -55,6 +55,24 @@ impl Reading {
         }
     }
 
+    /// For each of the table's columns, its position among those of an ORC file.
+    pub fn positions_in(&self, file: &[Field]) -> Result<Vec<Option<usize>>> {
+        let table = &self.spec.columns;
+        let positions = match_columns(table, file, self.spec.matching);
+        if self.spec.matching == ColumnMatching::NameAndPosition {
+            let by_position = match_columns(table, file, ColumnMatching::Position);
+            if let Some(&column) = self.columns.iter().find(|&&column| positions[column] != by_position[column]) {
+                return Err(Error::invalid(format_args!(
+                    "column {} has one value if this file's columns are matched by name, as Apache Hive 2 and 3 do, and \
+                     another if by position, as HDP does: set {POSITIONAL_PROPERTY} to what your Hive has, as a table \
+                     property or with --conf",
+                    table[column].name
+                )));
+            }
+        }
+        Ok(positions)
+    }
+
     /// Warns once of each kind of loss.
     pub fn report(&self, losses: Losses) {
         let mut reported = locked(&self.reported);
@@ -67,7 +85,7 @@ impl Reading {
     /// Turns a column of a file, in the stored form, into the table's type and the wanted form.
     pub fn adapt(&self, values: &ArrayRef, own_type: &Type, column: &Field, losses: &mut Losses) -> Result<ArrayRef> {
         let stored =
-            convert(values, own_type, &column.ty, Conversion::Evolution { floats_by_text: self.spec.floats_by_text });
+            convert(values, own_type, &column.ty, Conversion::Evolution { like_hive_3: self.spec.evolves_like_hive_3 });
         let stored = stored.map_err(|bad| bad.error.context(format_args!("column {}", column.name)))?;
         Ok(present(&stored, &column.ty, self.form, losses)?)
     }
@@ -80,7 +98,7 @@ pub fn match_columns(table: &[Field], file: &[Field], matching: ColumnMatching) 
     let use_names = match matching {
         _ if file.iter().all(|own| is_placeholder(&own.name)) => false,
         ColumnMatching::Position => false,
-        ColumnMatching::Name => true,
+        ColumnMatching::Name | ColumnMatching::NameAndPosition => true,
         ColumnMatching::NameIfComplete => by_name.iter().flatten().count() == table.len().min(file.len()),
     };
     if use_names {

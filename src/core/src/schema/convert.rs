@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, nullif};
@@ -23,8 +23,9 @@ pub enum Conversion {
     /// As Hive's INSERT: a decimal is rounded half up, and an integer or a date loses its fraction.
     Rounding,
     /// As Hive reads a file of an older schema: also drops the struct members that the table no longer has.
+    /// Before Hive 4, a `float` is widened through its text, and the text of a timestamp always has a fraction.
     #[doc(hidden)]
-    Evolution { floats_by_text: bool },
+    Evolution { like_hive_3: bool },
 }
 
 /// Converts an array that is in the stored form of `from`.
@@ -44,9 +45,19 @@ pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion)
         }
         (Type::String | Type::Varchar(_), Type::Binary) => Ok(array.clone()),
         (Type::String | Type::Varchar(_) | Type::Binary, _) if !to.is_nested() => parse_column(array.as_binary(), to),
+        (Type::Decimal { scale: 1.., .. }, _) if to.is_text() && matches!(conversion, Conversion::Evolution { .. }) => {
+            parse_column(
+                &respelled(array, from, |text| text.trim_end_matches('0').trim_end_matches('.').to_owned()),
+                to,
+            )
+        }
+        (Type::Timestamp, _) if to.is_text() && conversion == (Conversion::Evolution { like_hive_3: true }) => {
+            let with_fraction = |text: String| if text.contains('.') { text } else { text + ".0" };
+            parse_column(&respelled(array, from, with_fraction), to)
+        }
         (_, _) if to.is_text() && !from.is_nested() => parse_column(&print_column(array, from), to),
         // Before version 4, Hive widens a float through its shortest text, so that 0.1 stays 0.1.
-        (Type::Float, Type::Double) if conversion == (Conversion::Evolution { floats_by_text: true }) => {
+        (Type::Float, Type::Double) if conversion == (Conversion::Evolution { like_hive_3: true }) => {
             parse_column(&print_column(array, from), to)
         }
         _ if from.is_number() && to.is_number() => number(array, from, to, conversion),
@@ -71,6 +82,11 @@ pub fn convert(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion)
         }
         _ => Err(mismatch(from, to)),
     }
+}
+
+/// The text of each value, as `respell` changes it.
+fn respelled(array: &ArrayRef, ty: &Type, respell: impl Fn(String) -> String) -> BinaryArray {
+    (0..array.len()).map(|row| array.is_valid(row).then(|| respell(printed(array, ty, row)))).collect()
 }
 
 fn mismatch(from: &Type, to: &Type) -> BadValue {
@@ -142,8 +158,6 @@ fn nested(array: &ArrayRef, from: &Type, to: &Type, conversion: Conversion) -> R
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::BinaryArray;
-
     use super::*;
 
     fn converted(value: &str, from: &str, to: &str, conversion: Conversion) -> Result<String, String> {

@@ -4,6 +4,23 @@
 use super::{Location, Storage};
 use crate::error::ErrorKind;
 
+/// Of several writers that give their files one name at the same time, one succeeds, and the name has its bytes.
+fn check_one_rename_wins(storage: &Storage, root: &Location) {
+    let (commit, start) = (root.join("commit"), std::sync::Barrier::new(8));
+    let try_to_commit = |writer: u8| {
+        let draft = root.join(format_args!("draft {writer}"));
+        let written = storage.write_all(&draft, &[writer]);
+        start.wait();
+        written.unwrap();
+        storage.rename(&draft, &commit).map(|()| writer).ok()
+    };
+    let winners: Vec<u8> = std::thread::scope(|scope| {
+        let writers = Vec::from_iter((0..8).map(|writer| scope.spawn(move || try_to_commit(writer))));
+        writers.into_iter().filter_map(|writer| writer.join().unwrap()).collect()
+    });
+    assert_eq!(winners, storage.open(&commit).unwrap().read(0..1).unwrap());
+}
+
 /// `root` must not exist yet.
 pub fn check_file_system(storage: &Storage, root: &Location) {
     let (from, to, bytes) =
@@ -33,6 +50,8 @@ pub fn check_file_system(storage: &Storage, root: &Location) {
     assert!(file.read(1_000_001..8_500_000).unwrap() == bytes[1_000_001..8_500_000]);
     assert_eq!(file.read(8_999_999..9_000_001).unwrap_err().kind(), ErrorKind::Damaged);
     assert_eq!(storage.open(&to.join("none")).err().unwrap().kind(), ErrorKind::NotFound);
+
+    check_one_rename_wins(storage, root);
 
     storage.remove(root).unwrap();
     match storage.list_if_there(root).unwrap() {

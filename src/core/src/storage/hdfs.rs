@@ -1,6 +1,5 @@
 //! HDFS, through `hdfs-native`.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
 use super::bridge::Bridge;
 use super::location::parent;
+use super::observers::properties_without_observers;
 use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -52,7 +52,7 @@ impl Hdfs {
     /// `root` is `hdfs://AUTHORITY` or `viewfs://AUTHORITY`. With Kerberos, `user` is one whom we are a proxy for.
     pub fn connect(root: &str, settings: &Settings, user: Option<&str>, umask: Option<u32>) -> Result<Self> {
         let bridge = Bridge::new(settings.call_timeout)?;
-        let (mut properties, mut mounts): (BTreeMap<_, _>, _) = (settings.site.all().collect(), Vec::new());
+        let (mut properties, mut mounts) = (properties_without_observers(&settings.site), Vec::new());
         if let Some(name) = root.strip_prefix("viewfs://") {
             let (link, fallback) =
                 (format!("fs.viewfs.mounttable.{name}.link."), format!("fs.viewfs.mounttable.{name}.linkFallback"));

@@ -10,6 +10,7 @@ mod hdfs;
 mod libhdfs;
 mod local;
 mod location;
+mod observers;
 mod open_file;
 mod replacement;
 mod s3;
@@ -248,6 +249,16 @@ impl Storage {
         }
         files.sort_by(|a, b| a.location.cmp(&b.location));
         Ok(files)
+    }
+
+    /// When an entry was written. A directory of an object store has no time, so its newest file speaks for it.
+    pub(crate) fn time_of(&self, entry: &Entry) -> Result<SystemTime> {
+        if !entry.is_directory || entry.modified != SystemTime::UNIX_EPOCH {
+            return Ok(entry.modified);
+        }
+        self.list(&entry.location)?
+            .iter()
+            .try_fold(entry.modified, |newest, inner| Ok(newest.max(self.time_of(inner)?)))
     }
 
     /// Whether it is, or has below it, a file with bytes in it, hidden or not.

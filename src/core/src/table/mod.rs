@@ -67,6 +67,8 @@ pub enum ColumnMatching {
     Name,
     /// By name if that finds all of the file's columns or all of the table's, and otherwise by position.
     NameIfComplete,
+    /// Both must find the same column, or the read fails.
+    NameAndPosition,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,10 +88,15 @@ pub struct TableSpec {
     /// With none, the files of each partition decide.
     pub acid: Option<AcidFormat>,
     pub matching: ColumnMatching,
+    /// Nothing states `matching`. Before Hive 4, Apache's builds match by name and HDP's by position, and no call to the
+    /// Metastore tells how its HiveServer2 is set.
+    pub is_matching_assumed: bool,
     /// The calendar of files that name none. With none, it is that of the Hive that seems to have written the file.
     pub calendar: Option<Calendar>,
-    /// Whether a `float` column that became `double` reads as its shortest text does.
-    pub floats_by_text: bool,
+    /// Whether a column of a changed type is converted as before Hive 4. See [`Conversion::Evolution`](crate::Conversion).
+    pub evolves_like_hive_3: bool,
+    /// Whether Parquet's INT96 timestamps are read with the defaults of Hive 3.1, and not those of 2.3 and 4.
+    pub int96_like_hive_3: bool,
 }
 
 impl TableSpec {
@@ -102,7 +109,9 @@ impl TableSpec {
             acid: None,
             matching: ColumnMatching::NameIfComplete,
             calendar: None,
-            floats_by_text: true,
+            is_matching_assumed: false,
+            evolves_like_hive_3: true,
+            int96_like_hive_3: false,
         }
     }
 
@@ -118,14 +127,16 @@ impl TableSpec {
             return Ok(spec);
         }
         let is_hive_3 = capabilities.write_ids && !capabilities.compaction_txns;
-        let positional = table
-            .property(POSITIONAL_PROPERTY)
-            .map_or(capabilities.compaction_txns, |value| value.eq_ignore_ascii_case("true"));
+        let of_table = table.property(POSITIONAL_PROPERTY).map(|value| value.eq_ignore_ascii_case("true"));
+        let stated = of_table.or(capabilities.positional_evolution);
+        let positional = stated.unwrap_or(capabilities.compaction_txns);
         let proleptic = is_hive_3 || table.is_on("orc.proleptic.gregorian.default");
         Ok(Self {
             matching: if positional { ColumnMatching::Position } else { ColumnMatching::Name },
             calendar: Some(if proleptic { Calendar::Proleptic } else { Calendar::Hybrid }),
-            floats_by_text: !capabilities.compaction_txns,
+            is_matching_assumed: stated.is_none() && !positional,
+            evolves_like_hive_3: !capabilities.compaction_txns,
+            int96_like_hive_3: is_hive_3 && !capabilities.paired_deltas,
             ..spec
         })
     }
@@ -133,6 +144,15 @@ impl TableSpec {
     /// The columns of a row: those of the files, then those of the partitions.
     pub fn fields(&self) -> Vec<Field> {
         [self.columns.as_slice(), &self.partition_columns].concat()
+    }
+
+    /// How the files are read, as text. Migrations store its hash, and read a partition again if that changes.
+    pub fn fingerprint(&self) -> String {
+        let Self { columns, partition_columns, buckets, acid, matching, calendar, evolves_like_hive_3, .. } = self;
+        format!(
+            "TableSpec {{ columns: {columns:?}, partition_columns: {partition_columns:?}, buckets: {buckets:?}, \
+             acid: {acid:?}, matching: {matching:?}, calendar: {calendar:?}, floats_by_text: {evolves_like_hive_3} }}"
+        )
     }
 
     pub fn check_names(&self) -> Result<()> {
@@ -146,6 +166,9 @@ impl TableSpec {
     pub fn check_writable(&self, table: &TableDefinition) -> Result<()> {
         if let Some(other @ (AcidFormat::SplitUpdate | AcidFormat::NotTransactional)) = self.acid {
             return Err(Error::unsupported(format_args!("changing {}, which is {other},", table.name)));
+        }
+        if table.is_materialized_view {
+            return Err(Error::invalid(format_args!("{} is a materialized view, which only Hive changes", table.name)));
         }
         let check = || {
             if !table.sort_columns.is_empty() {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::overwrites::wait_for_lower_writes;
 use super::{Backoff, Lease, TableView, Txn};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
@@ -39,7 +40,7 @@ pub enum Purpose {
     OpenEnded,
     /// Its commit publishes a compaction on Hive 4.
     Compaction,
-    /// It reads, and keeps everyone else out.
+    /// It keeps everyone else out, readers too.
     Alone,
 }
 
@@ -65,7 +66,7 @@ impl Access {
     }
 }
 
-type Accesses = Arc<BTreeMap<TableName, Access>>;
+pub(super) type Accesses = Arc<BTreeMap<TableName, Access>>;
 
 /// Where a transaction waits for its locks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -187,9 +188,21 @@ pub(super) fn partition_locks<'a>(
         .map(|(table, partition)| LockComponent::read(table, Some(partition)))
 }
 
-pub(super) fn table_lock(found: &Found, access: &Access) -> LockComponent {
-    let dynamic = access.operation != Operation::Read && found.definition.is_partitioned();
-    LockComponent::write(&found.definition.name, access.operation, dynamic)
+pub(super) fn table_lock(client: &Client, found: &Found, access: &Access) -> LockComponent {
+    let dynamic_partitions = access.operation != Operation::Read && found.definition.is_partitioned();
+    let mode = LockMode::of(access.operation, client.capabilities());
+    LockComponent { dynamic_partitions, ..LockComponent::write(&found.definition.name, access.operation, mode) }
+}
+
+/// Tells a cleaner that ignores open transactions which tables `lease` reads.
+pub(super) async fn register_reader(client: &Client, lease: &Lease, accesses: &Accesses) -> Result<()> {
+    let Some(txn) = lease.txn().filter(|_| client.capabilities().min_history_write_ids) else { return Ok(()) };
+    let accesses = Arc::clone(accesses);
+    let register = move |metastore: &mut dyn Metastore| {
+        let mut read = accesses.iter().filter(|(_, access)| access.reads.is_some());
+        read.try_for_each(|(name, _)| metastore.register_reader(txn, name))
+    };
+    client.call(register).await
 }
 
 fn start_again(error: Error) -> Error {
@@ -206,8 +219,9 @@ async fn attempt(
 ) -> Result<Txn> {
     let (mut locked, mut outer_locks) = (BTreeSet::new(), Vec::new());
     let tables = expected.iter().zip(accesses.values()).map(|(found, access)| match purpose {
-        Purpose::Alone => LockComponent::exclusive(&found.definition.name),
-        _ => table_lock(found, access),
+        Purpose::Alone if access.operation == Operation::Read => LockComponent::exclusive(&found.definition.name),
+        Purpose::Alone => LockComponent { mode: LockMode::Exclusive, ..table_lock(client, found, access) },
+        _ => table_lock(client, found, access),
     });
     let mut request: Vec<_> = tables.chain(partition_locks(&expected, &mut locked)).collect();
     if waiting == Waiting::Outside {
@@ -233,16 +247,24 @@ async fn attempt(
         };
         let write_ids = allocate(client, &lease, accesses).await?;
         if accesses.values().any(|access| access.operation == Operation::Overwrite) {
-            before_waiting = views_of(client, None, accesses, None).await?.1;
+            before_waiting = views_of(client, accesses, None).await?.1;
         }
         let waited = match waiting {
             Waiting::Inside => lease.lock(request, settings.lock_timeout).await?,
             _ => lease.lock(request, Duration::ZERO).await.map_err(start_again)?,
         };
+        if purpose != Purpose::Alone {
+            wait_for_lower_writes(client, accesses, &write_ids, settings.lock_timeout).await?;
+        }
         (lease, write_ids, waited)
     } else {
         (Lease::lock_alone(client, request, settings.lock_timeout).await?, BTreeMap::new(), false)
     };
+
+    // Hive's queue has one entry for a partition at a time, so no cleaner removes what a compaction reads.
+    if purpose != Purpose::Compaction {
+        register_reader(client, &lease, accesses).await?;
+    }
 
     let mut relocks = 0;
     let (txns, views, tables) = loop {
@@ -251,7 +273,7 @@ async fn attempt(
             // Whoever sees its output must see all the writes in it.
             txns = txns.intersect(&ValidIds::new(own, [], []));
         }
-        let (txns, views) = views_of(client, lease.txn(), accesses, Some(txns)).await?;
+        let (txns, views) = views_of(client, accesses, Some(txns)).await?;
         let tables = look_up(client, accesses).await?;
         let more: Vec<_> = partition_locks(&tables, &mut locked).collect();
         let done = more.is_empty() || relocks == RELOCKS;
@@ -304,7 +326,6 @@ pub(super) async fn allocate(client: &Client, lease: &Lease, accesses: &Accesses
 /// A snapshot, of now unless `txns` is given. Unlike Hive's, it is not cut off at our own transaction: it sees all that committed while we waited for the locks.
 pub(super) async fn views_of(
     client: &Client,
-    txn: Option<i64>,
     accesses: &Accesses,
     txns: Option<ValidIds>,
 ) -> Result<(ValidIds, Vec<View>)> {
@@ -313,7 +334,7 @@ pub(super) async fn views_of(
         let txns = txns.map_or_else(|| metastore.valid_txns(), Ok)?;
         let whole_pairs = metastore.capabilities()?.paired_deltas;
         let view =
-            |name| Ok(View { whole_pairs, ..View::reader(metastore.valid_write_ids(name, &txns, txn)?, txns.clone()) });
+            |name| Ok(View { whole_pairs, ..View::reader(metastore.valid_write_ids(name, &txns)?, txns.clone()) });
         let views = accesses.keys().map(view);
         Ok((txns.clone(), views.collect::<Result<_>>()?))
     };

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::begin::{Access, allocate, look_up, partition_locks, table_lock, views_of};
+use super::begin::{Access, allocate, look_up, partition_locks, register_reader, table_lock, views_of};
+use super::overwrites::wait_for_lower_writes;
 use super::{Lease, TableView, Txn};
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::metastore::{Client, HeldLock, LockComponent, Operation, TableName};
+use crate::metastore::{Client, HeldLock, LockComponent, LockMode, Operation, TableName};
 
 /// Unlike [`begin`](super::begin), it cannot start again, so it can deadlock until the lock timeout, and it leaves
 /// conflicts for the statements to find.
@@ -22,7 +23,7 @@ pub async fn extend(client: &Client, txn: &Txn, more: BTreeMap<TableName, Access
     let is_stronger =
         |name, access: &Access| txn.tables.get(name).is_none_or(|own| own.access.operation < access.operation);
     let tables = expected.iter().zip(accesses.iter()).filter(|(_, (name, access))| is_stronger(name, access));
-    let mut request: Vec<_> = tables.map(|(found, (_, access))| table_lock(found, access)).collect();
+    let mut request: Vec<_> = tables.map(|(found, (_, access))| table_lock(client, found, access)).collect();
     request.extend(partition_locks(&expected, &mut extended.locked));
     if request.is_empty() {
         for (found, (name, access)) in expected.into_iter().zip(accesses.iter()) {
@@ -43,8 +44,10 @@ pub async fn extend(client: &Client, txn: &Txn, more: BTreeMap<TableName, Access
         None => return Err(Error::invalid("on Hive 2, a transaction that will write must be begun as open-ended")),
     }
 
-    let then = views_of(client, txn.lease.txn(), &accesses, Some(txn.txns.clone())).await?.1;
-    let now = views_of(client, None, &accesses, None).await?.1;
+    wait_for_lower_writes(client, &accesses, &write_ids, settings.lock_timeout).await?;
+    register_reader(client, &txn.lease, &accesses).await?;
+    let then = views_of(client, &accesses, Some(txn.txns.clone())).await?.1;
+    let now = views_of(client, &accesses, None).await?.1;
     let locked = look_up(client, &accesses).await?;
     for ((((before, found), mut view), now), (name, access)) in
         expected.into_iter().zip(locked).zip(then).zip(now).zip(accesses.iter())
@@ -66,7 +69,7 @@ async fn check_no_one_waits_for(client: &Client, txn: &Txn, request: &[LockCompo
     let held: BTreeSet<&TableName> =
         request.iter().map(|own| &own.table).filter(|name| txn.tables.contains_key(name)).collect();
     for name in held {
-        let (table, holds) = (name.clone(), LockComponent::write(name, txn.table(name)?.access.operation, false).mode);
+        let (table, holds) = (name.clone(), LockMode::of(txn.table(name)?.access.operation, client.capabilities()));
         let stands_before = |other: &HeldLock, wanted: &LockComponent| {
             let overlaps =
                 other.partition.is_none() || wanted.partition.is_none() || other.partition == wanted.partition;

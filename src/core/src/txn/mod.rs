@@ -4,6 +4,7 @@ mod begin;
 mod extend;
 mod lease;
 mod open;
+mod overwrites;
 mod wait;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ pub use begin::{Access, Purpose, begin};
 pub use extend::extend;
 pub use lease::{Lease, Tenure};
 pub use open::{TableView, Txn};
+pub use overwrites::warn_waiting_overwrite;
 pub use wait::Readers;
 
 /// Pauses that grow, and differ between processes, so that those that collide once do not collide again.

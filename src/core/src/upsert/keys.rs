@@ -10,6 +10,7 @@ use hive_acid_orc::{Field, Scalar, Type};
 use super::{KeyScope, UpsertSettings};
 use crate::error::{Error, Result};
 use crate::predicate::{Comparison, Predicate};
+use crate::schema::text::printed;
 use crate::schema::{Conversion, convert, scalar};
 use crate::table::{TableSpec, partition_values};
 use crate::write::partitions_of_rows;
@@ -144,6 +145,21 @@ impl Keys {
         Ok(move |row| values.as_ref().is_none_or(|values| values.is_null(row)))
     }
 
+    /// The key of one row, for a message.
+    pub fn describe(&self, rows: &RecordBatch, row: usize) -> Result<String> {
+        let part = |field: &Field| Ok(format!("{}={}", field.name, printed(&column(rows, field)?, &field.ty, row)));
+        Ok(self.key.iter().map(part).collect::<Result<Vec<_>>>()?.join(", "))
+    }
+
+    /// A condition that every row meets whose ordering value is above that of one of `batches`.
+    pub fn newer_than_any(&self, batches: &[RecordBatch]) -> Predicate {
+        let Some(order) = &self.order else { return Predicate::default() };
+        let arrays = batches.iter().filter_map(|rows| rows.column_by_name(&order.name));
+        let Some((values, false)) = distinct_values(order, arrays) else { return Predicate::default() };
+        let from = |lowest| Predicate::Compare(order.name.clone(), Comparison::GreaterOrEqual, lowest);
+        values.into_iter().next().map(from).unwrap_or_default()
+    }
+
     /// A condition that every partition meets in which records for `partitions` can have rows.
     pub fn scope<'a>(&self, partitions: impl Iterator<Item = &'a String>) -> Result<Predicate> {
         if self.is_table_wide {
@@ -163,8 +179,8 @@ impl Keys {
     }
 }
 
-/// There is none for a type that statistics cannot prune by.
-fn among<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<Predicate> {
+/// The values in order, and whether there is a null. There are none for a type that statistics cannot prune by.
+fn distinct_values<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<(Vec<Scalar>, bool)> {
     let (mut values, mut has_null) = (Vec::<Scalar>::new(), false);
     for array in arrays {
         has_null |= array.null_count() > 0;
@@ -174,6 +190,11 @@ fn among<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Optio
     }
     values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
     values.dedup();
+    Some((values, has_null))
+}
+
+fn among<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<Predicate> {
+    let (values, has_null) = distinct_values(field, arrays)?;
     let bound = |comparison, value: &Scalar| Predicate::Compare(field.name.clone(), comparison, value.clone());
     let mut parts = Vec::from_iter(values.first().map(|low| bound(Comparison::GreaterOrEqual, low)));
     parts.extend(values.last().map(|high| bound(Comparison::LessOrEqual, high)));

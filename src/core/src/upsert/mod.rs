@@ -7,6 +7,7 @@ mod pending;
 mod run;
 mod settings;
 mod sorter;
+mod unchanged;
 
 pub use follow::Follower;
 pub use keys::Keys;

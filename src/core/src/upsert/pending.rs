@@ -2,27 +2,46 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use arrow::array::{Array, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{filter_record_batch, take_record_batch};
 
 use super::Keys;
-use crate::error::Result;
+use super::unchanged::{PartialRecord, Place, Source, complete};
+use crate::error::{Error, Result};
 use crate::layout::RowId;
 
 /// What the map takes for a record, besides its key and its rank.
-const ENTRY_BYTES: usize = 192;
+const ENTRY_BYTES: usize = 216;
 
 /// The record of one key that has beaten the others.
 struct Winner {
-    /// A batch, and a row in it.
-    place: (usize, usize),
+    place: Place,
     rank: Vec<u8>,
     deletes: bool,
     /// It is, or comes after, a delete with no ordering value, which no row outlasts.
     is_forced: bool,
-    /// A row of the table is newer.
+    /// It is a delete with an ordering value, which later records can lose to.
+    is_ranked_delete: bool,
+    /// A row of the table, or a delete that is remembered, is newer.
     is_late: bool,
     rows: Vec<(String, RowId)>,
+    /// The columns that it leaves as they were, by their positions.
+    unchanged: Vec<(usize, Source)>,
+}
+
+impl Winner {
+    /// Where a record that replaces this one finds the value of a column.
+    fn source_of(&self, column: usize) -> Source {
+        match self.unchanged.iter().find(|(unchanged, _)| *unchanged == column) {
+            _ if self.deletes => Source::Deleted,
+            Some((_, source)) => source.clone(),
+            None => Source::Record { place: self.place, rank: self.rank.clone() },
+        }
+    }
+
+    fn needs_its_row(&self) -> bool {
+        !self.is_late && self.unchanged.iter().any(|(_, source)| matches!(source, Source::Table))
+    }
 }
 
 #[derive(Default)]
@@ -33,11 +52,15 @@ pub struct Pending {
     winners: HashMap<Vec<u8>, Winner>,
     /// The ranks of the deletes that the transaction has written already. They leave no row for a record to lose to.
     tombstones: HashMap<Vec<u8>, Vec<u8>>,
+    /// The rows of the table that have values for unchanged columns.
+    fetched: Vec<RecordBatch>,
 }
 
 #[derive(Default)]
 pub struct Verdict {
     pub new_rows: Vec<RecordBatch>,
+    /// The records that delete their key and have an ordering value.
+    pub ranked_deletes: Vec<RecordBatch>,
     /// By partition.
     pub old_rows: BTreeMap<String, Vec<RowId>>,
     /// The keys that get a first row, get another row, and lose theirs.
@@ -45,7 +68,14 @@ pub struct Verdict {
 }
 
 impl Pending {
-    pub fn add(&mut self, keys: &Keys, rows: RecordBatch, deletes: Option<&BooleanArray>) -> Result<()> {
+    /// `unchanged` has the position of each column that some records leave as it was, and which records do.
+    pub fn add(
+        &mut self,
+        keys: &Keys,
+        rows: RecordBatch,
+        deletes: Option<&BooleanArray>,
+        unchanged: &[(usize, BooleanArray)],
+    ) -> Result<()> {
         keys.check_present(&rows)?;
         deletes.map(|deletes| keys.check_placed(&rows, deletes)).transpose()?;
         let (encoded, is_unranked, mut key) = (keys.encode(&rows)?, keys.unranked(&rows)?, Vec::new());
@@ -58,7 +88,18 @@ impl Pending {
                 continue;
             }
             let (place, is_forced) = ((self.batches.len(), row), forces || before.is_some_and(|own| own.is_forced));
-            let winner = Winner { place, rank: rank.to_vec(), deletes, is_forced, is_late: false, rows: Vec::new() };
+            let left_out = unchanged.iter().filter(|(_, mask)| !deletes && mask.is_valid(row) && mask.value(row));
+            let source = |column: usize| before.map_or(Source::Table, |before| before.source_of(column));
+            let winner = Winner {
+                place,
+                rank: rank.to_vec(),
+                deletes,
+                is_forced,
+                is_ranked_delete: deletes && !forces,
+                is_late: false,
+                rows: Vec::new(),
+                unchanged: left_out.map(|&(column, _)| (column, source(column))).collect(),
+            };
             self.winners.insert(key.clone(), winner);
             self.bytes += ENTRY_BYTES + key.len() + rank.len();
             if !self.partitions.contains(encoded.partition(row)) {
@@ -82,18 +123,69 @@ impl Pending {
         if let Some(winner) = self.winners.get_mut(key) {
             winner.is_late |= !winner.is_forced && rank > winner.rank.as_slice();
             winner.rows.push((partition.to_owned(), id));
+            for (_, source) in winner.unchanged.iter_mut().filter(|_| !winner.is_forced) {
+                if matches!(source, Source::Record { rank: of_record, .. } if rank > of_record.as_slice()) {
+                    *source = Source::Table;
+                }
+            }
         }
     }
 
+    pub fn has_ranked_deletes(&self) -> bool {
+        self.winners.values().any(|winner| winner.is_ranked_delete)
+    }
+
+    /// Whether a record would add its key to the table. Call it once the rows have been met.
+    pub fn has_new_keys(&self) -> bool {
+        self.winners.values().any(|winner| !winner.deletes && winner.rows.is_empty())
+    }
+
+    /// Notes a delete that an earlier transaction has remembered. It counts only while its key has no row.
+    pub fn meet_delete(&mut self, key: &[u8], rank: &[u8]) {
+        if let Some(winner) = self.winners.get_mut(key).filter(|winner| winner.rows.is_empty()) {
+            winner.is_late |= !winner.is_forced && rank > winner.rank.as_slice();
+        }
+    }
+
+    /// The names of the columns that must be read from the table, and the records that need them.
+    pub fn wanted_from_table(&self) -> (BTreeSet<String>, Vec<RecordBatch>) {
+        let (mut columns, mut records) = (BTreeSet::new(), Vec::new());
+        for winner in self.winners.values().filter(|winner| winner.needs_its_row()) {
+            let rows = &self.batches[winner.place.0];
+            columns.extend(winner.unchanged.iter().map(|(column, _)| rows.schema_ref().field(*column).name().clone()));
+            records.push(rows.slice(winner.place.1, 1));
+        }
+        (columns, records)
+    }
+
+    /// Keeps those of these rows of the table that a record needs. They have the columns of [`Self::wanted_from_table`].
+    pub fn take_values(&mut self, keys: &Keys, rows: &RecordBatch) -> Result<()> {
+        let (encoded, mut key, mut kept) = (keys.encode(rows)?, Vec::new(), Vec::new());
+        for row in 0..rows.num_rows() {
+            encoded.key(row, &mut key);
+            let Some(winner) = self.winners.get_mut(&key).filter(|winner| winner.needs_its_row()) else { continue };
+            for (_, source) in winner.unchanged.iter_mut().filter(|(_, source)| matches!(source, Source::Table)) {
+                *source = Source::Fetched((self.fetched.len(), kept.len()));
+            }
+            kept.push(row as u32);
+        }
+        if !kept.is_empty() {
+            self.fetched.push(take_record_batch(rows, &UInt32Array::from(kept))?);
+        }
+        Ok(())
+    }
+
     /// Call it once all the rows that have these keys have been met. It leaves no record waiting.
-    pub fn decide(&mut self) -> Result<Verdict> {
-        let Self { batches, winners, mut tombstones, .. } = std::mem::take(self);
+    pub fn decide(&mut self, keys: &Keys) -> Result<Verdict> {
+        let Self { batches, winners, mut tombstones, fetched, .. } = std::mem::take(self);
         let mut kept: Vec<Vec<bool>> = batches.iter().map(|rows| vec![false; rows.num_rows()]).collect();
-        let mut verdict = Verdict::default();
-        for (key, Winner { place: (batch, row), rank, deletes, rows, .. }) in
-            winners.into_iter().filter(|own| !own.1.is_late)
-        {
-            kept[batch][row] = !deletes;
+        let mut remembered = kept.clone();
+        let (mut verdict, mut partial) = (Verdict::default(), Vec::new());
+        for (key, winner) in winners.into_iter().filter(|(_, winner)| !winner.is_late) {
+            let Winner { place: (batch, row), rank, deletes, is_ranked_delete, rows, unchanged, .. } = winner;
+            remembered[batch][row] = is_ranked_delete;
+            kept[batch][row] = !deletes && unchanged.is_empty();
+            partial.extend((!unchanged.is_empty()).then_some(PartialRecord { place: (batch, row), unchanged }));
             match (deletes, rows.is_empty()) {
                 (false, is_new) => verdict.counts[usize::from(!is_new)] += 1,
                 (true, is_new) => verdict.counts[2] += u64::from(!is_new),
@@ -105,10 +197,29 @@ impl Pending {
             };
         }
         self.tombstones = tombstones;
-        for (rows, kept) in batches.iter().zip(kept) {
-            verdict.new_rows.push(filter_record_batch(rows, &BooleanArray::from(kept))?);
+        verdict.new_rows = chosen(&batches, kept)?;
+        verdict.ranked_deletes = chosen(&batches, remembered)?;
+
+        partial.sort_unstable_by_key(|record| record.place);
+        if let Some(((batch, row), column)) =
+            partial.iter().find_map(|record| Some((record.place, record.first_missing()?)))
+        {
+            return Err(Error::invalid(format_args!(
+                "the record for {} leaves column {} unchanged, but the table has no such row to take the value from: load \
+                 that row first",
+                keys.describe(&batches[batch], row)?,
+                batches[batch].schema_ref().field(column).name()
+            )));
         }
-        verdict.new_rows.retain(|rows| rows.num_rows() > 0);
+        for records in partial.chunk_by(|left, right| left.place.0 == right.place.0) {
+            verdict.new_rows.push(complete(records, &batches, &fetched)?);
+        }
         Ok(verdict)
     }
+}
+
+/// The rows of each batch that its mask chooses, in batches that are not empty.
+fn chosen(batches: &[RecordBatch], masks: Vec<Vec<bool>>) -> Result<Vec<RecordBatch>> {
+    let with_rows = batches.iter().zip(masks).filter(|(_, mask)| mask.contains(&true));
+    with_rows.map(|(rows, mask)| Ok(filter_record_batch(rows, &BooleanArray::from(mask))?)).collect()
 }

@@ -1,12 +1,13 @@
 //! What identifies a record, and which of two wins.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hive_acid_orc::Field;
 
 use super::Keys;
 use crate::error::{Error, Result};
-use crate::metastore::TableDefinition;
+use crate::metastore::{TableDefinition, TableName};
 use crate::table::TableSpec;
 
 const KEY: &str = "hive-acid.upsert.key";
@@ -14,6 +15,8 @@ const ORDER_BY: &str = "hive-acid.upsert.order-by";
 const DELETE_WHEN: &str = "hive-acid.upsert.delete-when";
 const KEY_SCOPE: &str = "hive-acid.upsert.key-scope";
 const COPY_ON_WRITE: &str = "hive-acid.upsert.copy-on-write";
+const REMEMBER_DELETES: &str = "hive-acid.upsert.remember-deletes";
+const A_WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Where a key has at most one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +51,16 @@ pub struct UpsertSettings {
     pub key: Vec<String>,
     /// A record loses to a record or a row that has a higher value here. Null is the lowest, and of equals the later wins.
     pub order_by: Option<String>,
-    /// A HiveQL condition under which a record deletes its key. The library does not evaluate it.
+    /// A HiveQL condition under which a record deletes its key. The library has no HiveQL, so the caller of
+    /// [`Upserter::add`](crate::Upserter::add) must tell which records meet it.
     pub delete_when: Option<String>,
     /// With none, it is the partition.
     pub scope: Option<KeyScope>,
     /// Folds each partition into a new base after a commit has changed it.
     pub copy_on_write: bool,
+    /// With an ordering column, a record loses to a newer delete of its key for this long after that delete. With none, it
+    /// is 7 days. Zero remembers nothing.
+    pub remember_deletes: Option<Duration>,
 }
 
 impl UpsertSettings {
@@ -70,6 +77,10 @@ impl UpsertSettings {
             copy_on_write: copy_on_write
                 .map_err(|_| Error::invalid(format_args!("{COPY_ON_WRITE} is true or false")))?
                 .unwrap_or(false),
+            remember_deletes: property(REMEMBER_DELETES)
+                .map(humantime::parse_duration)
+                .transpose()
+                .map_err(|_| Error::invalid(format_args!("{REMEMBER_DELETES} is a time such as 7d, or 0s")))?,
         })
     }
 
@@ -81,8 +92,19 @@ impl UpsertSettings {
             (DELETE_WHEN, self.delete_when.clone()),
             (KEY_SCOPE, self.scope.map(|scope| scope.to_string())),
             (COPY_ON_WRITE, self.copy_on_write.then(|| "true".to_owned())),
+            (REMEMBER_DELETES, self.remember_deletes.map(|time| humantime::format_duration(time).to_string())),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    }
+
+    /// The name of the ACID table in which upserts into `table` remember their deletes.
+    pub fn table_of_deletes(table: &TableName) -> Result<TableName> {
+        TableName::new(table.database(), &format!("{}__deletes", table.table()))
+    }
+
+    /// How long a delete is remembered, if it is.
+    pub(crate) fn memory_of_deletes(&self) -> Option<Duration> {
+        Some(self.remember_deletes.unwrap_or(A_WEEK)).filter(|time| self.order_by.is_some() && !time.is_zero())
     }
 
     /// Fails unless a table with these columns can have them.
@@ -100,6 +122,7 @@ impl UpsertSettings {
             delete_when: self.delete_when.or(other.delete_when),
             scope: self.scope.or(other.scope),
             copy_on_write: self.copy_on_write || other.copy_on_write,
+            remember_deletes: self.remember_deletes.or(other.remember_deletes),
         }
     }
 }

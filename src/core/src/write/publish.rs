@@ -8,7 +8,8 @@ use super::Staged;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::names::{DirectoryKind, DirectoryName, is_hidden};
 use crate::layout::partition_path::NULL_PARTITION;
-use crate::storage::{Location, Scratch, Storage};
+use crate::layout::select::View;
+use crate::storage::{Entry, Location, Scratch, Storage};
 use crate::table::{AcidFormat, canonical_partition};
 use crate::txn::TableView;
 
@@ -47,7 +48,8 @@ pub enum Effect {
     Replaces,
 }
 
-/// Fails if the partition has something that would hide this write, or that this write would undo unseen.
+/// Fails if the partition has something that would hide this write, that this write would undo unseen, or that
+/// `immutable=true` protects.
 pub fn check_partition(
     storage: &Storage,
     partition: &Location,
@@ -57,7 +59,13 @@ pub fn check_partition(
 ) -> Result<()> {
     let (view, is_v1) = (&table.view, table.spec.acid == Some(AcidFormat::V1));
     let (mut has_base, mut copy) = (false, None);
+    let must_be_empty = table.definition.is_on("immutable") && effect != Effect::Replaces;
     for entry in storage.list_if_there(partition)?.unwrap_or_default() {
+        if must_be_empty && is_of_another_write(&entry, view, write_id) {
+            let table = &table.definition.name;
+            let message = format!("{table} has immutable=true, so only an overwrite can change what has been written");
+            return Err(Error::invalid(message).at(partition));
+        }
         let Ok(Some(name)) = DirectoryName::parse(&entry.name) else {
             copy = copy.or((entry.name.contains("_copy_") && !is_hidden(&entry.name)).then_some(entry.location));
             continue;
@@ -80,6 +88,13 @@ pub fn check_partition(
             Err(Error::unsupported("changing rows beside this file, whose rows Hive 2 cannot tell apart,").at(file))
         }
         None => Ok(()),
+    }
+}
+
+fn is_of_another_write(entry: &Entry, view: &View, write_id: i64) -> bool {
+    match DirectoryName::parse(&entry.name) {
+        Ok(Some(name)) => name.min != write_id && !view.committed.all_aborted(name.write_ids()),
+        _ => !is_hidden(&entry.name),
     }
 }
 

@@ -110,6 +110,7 @@ async fn an_index_learns_nothing_from_a_write_that_aborts_and_all_from_others() 
 async fn an_index_agrees_with_a_map_over_many_batches() {
     let fixture = Fixture::new(definition("id bigint, at bigint, value bigint")).await;
     let (mut upserter, mut model) = (upserter_of(&fixture, &by_id(Some("at")), true).await, BTreeMap::new());
+    let mut deleted_at = BTreeMap::new();
     for round in 0..40_i64 {
         let record =
             |n: i64| [(n * 7 + round * 31) % 499, round - n % 9, if (n + round) % 4 == 0 { -1 } else { round }];
@@ -118,7 +119,11 @@ async fn an_index_agrees_with_a_map_over_many_batches() {
         for &[id, at, value] in &records {
             match (model.get(&id), value < 0) {
                 (Some(&(newer, _)), _) if newer > at => {}
-                (_, true) => expected[2] += u64::from(model.remove(&id).is_some()),
+                (None, _) if deleted_at.get(&id).is_some_and(|&newer| newer > at) => {}
+                (_, true) => {
+                    expected[2] += u64::from(model.remove(&id).is_some());
+                    deleted_at.insert(id, at);
+                }
                 (_, false) => expected[usize::from(model.insert(id, (at, value)).is_some())] += 1,
             }
         }
@@ -192,4 +197,14 @@ async fn what_cannot_be_right_is_refused() {
     upserter.add(&table_of(["id", "p"], &[[1, 2]]), None).await.unwrap();
     assert!(upserter.write(&mut transaction).await.unwrap_err().to_string().contains("did not declare"));
     assert!(upserter.commit(transaction).await.is_err() && fixture.lines().await.is_empty());
+}
+
+#[tokio::test]
+async fn records_that_may_meet_the_tables_delete_condition_must_say_whether_they_do() {
+    let mut table = definition("id bigint, at bigint, value bigint");
+    table.properties.insert("hive-acid.upsert.delete-when".to_owned(), "value < 0".to_owned());
+    let fixture = Fixture::new(table).await;
+    let mut upserter = upserter_of(&fixture, &by_id(None), false).await;
+    let error = upserter.add(&table_of(["id", "at", "value"], &[[1, 1, -1]]), None).await.unwrap_err();
+    assert!(error.to_string().contains("deletes its key when value < 0"), "{error}");
 }

@@ -61,8 +61,22 @@ impl Zone {
             return Ok(Self { rules: None, standard_offset });
         }
         let rules = TimeZone::get(name).map_err(|_| Error::Unsupported(format!("the writer's time zone '{name}'")))?;
+        Ok(Self::with_rules(rules))
+    }
+
+    /// The zone that a JVM on this machine would have: that of `TZ`, or else of `/etc/localtime`, or else UTC.
+    pub fn of_this_machine() -> Self {
+        Self::with_rules(TimeZone::system())
+    }
+
+    fn with_rules(rules: TimeZone) -> Self {
         let standard_offset = offset_at(&rules, JANUARY_2036).min(offset_at(&rules, JULY_2036));
-        Ok(Self { rules: Some(rules), standard_offset })
+        Self { rules: Some(rules), standard_offset }
+    }
+
+    /// Its offsets in January and in July, in seconds, unless both are 0.
+    pub fn offsets_unless_utc(&self) -> Option<[i64; 2]> {
+        Some([JANUARY_2036, JULY_2036].map(|instant| self.offset_at(instant))).filter(|offsets| *offsets != [0, 0])
     }
 
     /// The instant at which this zone's clocks showed ORC's epoch.

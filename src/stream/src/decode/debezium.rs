@@ -1,9 +1,13 @@
 //! What a Debezium envelope does to rows.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hive_acid::load::{members, plain_name};
+use serde_json::Value;
 
-/// PostgreSQL's connector sends it for a long value that an update has not changed.
-const UNAVAILABLE: [&str; 2] = ["\"__debezium_unavailable_value\"", "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""];
+use super::placeholders;
+
+/// A decimal of 38 digits has this many bytes.
+const LONGEST_DECIMAL: usize = 16;
 
 /// The row whose key is deleted, and then the row that is written. `identity` names what tells rows apart.
 pub fn rows<'a>(envelope: &'a [u8], identity: &[String]) -> Result<[Option<&'a [u8]>; 2], String> {
@@ -15,17 +19,41 @@ pub fn rows<'a>(envelope: &'a [u8], identity: &[String]) -> Result<[Option<&'a [
         br#""c""# | br#""r""# | br#""u""# => {
             let (after, before) =
                 (members(needed("after")?)?, part("before").map(members).transpose()?.unwrap_or_default());
-            if let Some((name, _)) = after.iter().find(|own| UNAVAILABLE.iter().any(|mark| own.1 == mark.as_bytes())) {
-                return Err(format!(
-                    "the source has not sent the value of {name}: give its table REPLICA IDENTITY FULL"
-                ));
-            }
             // What `before` has as null, the source has not logged.
             let has_moved = |old: &(String, &[u8])| {
                 old.1 != b"null" && identity.contains(&plain_name(&old.0)) && !after.contains(old)
             };
-            Ok([part("before").filter(|_| before.iter().any(has_moved)), part("after")])
+            let old_row = part("before").filter(|_| before.iter().any(has_moved));
+            // A row that gets another key comes as a new one, and has no stored value to keep.
+            if (old_row.is_some() || needed("op")? != br#""u""#)
+                && let Some(stripped) = placeholders::strip(needed("after")?)
+            {
+                return Err(format!(
+                    "the source has not sent the value of {} for a new key: give its table REPLICA IDENTITY FULL",
+                    stripped.unchanged.join(", ")
+                ));
+            }
+            Ok([old_row, part("after")])
         }
         other => Err(format!("its operation {} changes no single row", String::from_utf8_lossy(other))),
+    }
+}
+
+/// Whether each value of the member `key` in these rows could be a decimal as Debezium sends one by default: its unscaled
+/// bytes in base64. Only a schema tells that from text, and gives the scale.
+pub fn may_be_decimals<'a>(rows: impl Iterator<Item = &'a [u8]>, key: &str) -> bool {
+    let values = rows.filter_map(|row| serde_json::from_slice::<Value>(row).ok()?.get_mut(key).map(Value::take));
+    let present = Vec::from_iter(values.filter(|value| !value.is_null()));
+    !present.is_empty() && present.iter().all(may_be_decimal)
+}
+
+fn may_be_decimal(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            BASE64_STANDARD.decode(text).is_ok_and(|bytes| (1..=LONGEST_DECIMAL).contains(&bytes.len()))
+        }
+        Value::Array(items) => !items.is_empty() && items.iter().all(may_be_decimal),
+        Value::Object(members) => members.len() == 2 && value["scale"].is_i64() && value["value"].is_string(),
+        _ => false,
     }
 }

@@ -4,6 +4,7 @@ mod avro;
 mod connect;
 mod debezium;
 mod kind;
+mod placeholders;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod tests;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub use debezium::may_be_decimals;
 use hive_acid::{Field, Result};
 use kind::{Kind, write_key, write_text};
 
@@ -20,7 +22,10 @@ use crate::source::Record;
 /// It is true in an object that deletes its key.
 pub const DELETED: &str = "_hive_acid_deleted";
 
-type Json<'a> = Cow<'a, [u8]>;
+/// It names the columns that an object leaves as they are, with commas between them.
+pub const UNCHANGED: &str = "_hive_acid_unchanged";
+
+pub type Json<'a> = Cow<'a, [u8]>;
 /// With its schema, if it has one.
 type Described<'a> = (Json<'a>, Option<Arc<Kind>>);
 
@@ -32,6 +37,8 @@ pub struct Decoder {
     key: Vec<String>,
     /// The key, and the partition columns unless it is the whole table's.
     identity: Vec<String>,
+    /// The query that the objects go through, in lower case.
+    pub transform: Option<String>,
     /// The schemas that have come since the last call of [`Self::declared`].
     met: Vec<Arc<Kind>>,
 }
@@ -42,7 +49,15 @@ impl Decoder {
             RecordFormat::Json => None,
             RecordFormat::Avro(registry) => Some(registry::Schemas::new(registry)?),
         };
-        Ok(Self { registry, unwrapper: connect::Unwrapper::default(), is_debezium, key, identity, met: Vec::new() })
+        Ok(Self {
+            registry,
+            unwrapper: connect::Unwrapper::default(),
+            is_debezium,
+            key,
+            identity,
+            transform: None,
+            met: Vec::new(),
+        })
     }
 
     /// The columns that the schemas of the latest records have.
@@ -54,7 +69,7 @@ impl Decoder {
     }
 
     /// The inner error is the record's fault.
-    pub fn decode<'a>(&mut self, record: &'a Record, mut emit: impl FnMut(Json<'a>)) -> Result<Result<(), String>> {
+    pub fn decode<'a>(&mut self, record: &'a Record, emit: impl FnMut(Json<'a>)) -> Result<Result<(), String>> {
         let value = match record.value.as_deref().map(|value| self.json(value)).transpose()?.transpose() {
             Ok(value) => value.filter(|(json, _)| json.trim_ascii() != b"null"),
             Err(fault) => return Ok(Err(fault)),
@@ -62,14 +77,38 @@ impl Decoder {
         let Some((json, kind)) = value else { return Ok(self.tombstone(record)?.map(emit)) };
         self.met.extend(kind.filter(|kind| !self.met.iter().any(|known| Arc::ptr_eq(known, kind))));
         if !self.is_debezium {
-            emit(json);
-            return Ok(Ok(()));
+            return Ok(self.without_placeholders(json).map(emit));
         }
         Ok(debezium::rows(&json, &self.identity).and_then(|[old, new]| {
             let old = old.map(deleting).transpose()?;
-            old.into_iter().chain(new.map(|new| Cow::Owned(new.to_vec()))).for_each(emit);
+            let new = new.map(|new| self.without_placeholders(Cow::Owned(new.to_vec()))).transpose()?;
+            old.into_iter().chain(new).for_each(emit);
             Ok(())
         }))
+    }
+
+    /// In an upsert, names the members that have one of Debezium's placeholders in [`UNCHANGED`], and leaves them out.
+    fn without_placeholders<'a>(&self, object: Json<'a>) -> Result<Json<'a>, String> {
+        let stripped = if self.key.is_empty() { None } else { placeholders::strip(&object) };
+        let Some(placeholders::Stripped { unchanged, rest }) = stripped else { return Ok(object) };
+        let mut json = "{".to_owned();
+        write_key(UNCHANGED, &mut json);
+        write_text(&unchanged.join(","), &mut json);
+        if let Some(query) = &self.transform {
+            if let Some(name) = unchanged.iter().find(|name| query.contains('*') || query.contains(name.as_str())) {
+                return Err(format!(
+                    "the source has not sent the value of {name}, which the transform may need: give its table REPLICA \
+                     IDENTITY FULL"
+                ));
+            }
+            json.truncate(1);
+        }
+        for (name, value) in rest {
+            json.extend((json.len() > 1).then_some(','));
+            write_key(&name, &mut json);
+            json.push_str(str::from_utf8(value).map_err(|_| format!("its field {name} is not UTF-8"))?);
+        }
+        Ok((json + "}").into_bytes().into())
     }
 
     fn json<'a>(&mut self, bytes: &'a [u8]) -> Result<Result<Described<'a>, String>> {

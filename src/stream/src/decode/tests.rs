@@ -63,8 +63,8 @@ fn a_tombstone_deletes_its_key_or_is_refused() {
 }
 
 #[test]
-fn a_value_that_the_source_has_left_out_replaces_none() {
-    let envelope = br#"{"op":"u","after":{"id":1,"text":"__debezium_unavailable_value"}}"#;
+fn a_new_key_with_a_value_that_the_source_has_left_out_is_refused() {
+    let envelope = br#"{"op":"c","after":{"id":1,"text":"__debezium_unavailable_value"}}"#;
     let fault = decoded(&mut by_id(&RecordFormat::Json, true), None, Some(envelope)).unwrap().unwrap_err();
     assert!(fault.starts_with("the source has not sent the value of text"));
 }

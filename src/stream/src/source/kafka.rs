@@ -12,6 +12,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, Statistics, TopicPartitionList};
 
+use super::topic_id::topic_id;
 use super::{Delivery, Offsets, Place, Record, StartAt, Supply};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -96,6 +97,8 @@ impl ConsumerContext for Notes {}
 pub struct Topic {
     consumer: BaseConsumer<Notes>,
     name: Arc<str>,
+    /// As it was when the stream connected.
+    pub id: Option<String>,
     brokers: String,
     assigned: Vec<i32>,
     /// If it is to end: where, in the partitions that have not got there.
@@ -123,9 +126,10 @@ impl Topic {
             KafkaError::ClientConfig(_, why, key, _) => Error::invalid(format_args!("Kafka's setting {key}: {why}")),
             other => Error::invalid(format_args!("Kafka's settings: {other}")),
         })?;
-        Ok(Self {
+        let topic = Self {
             consumer,
             name: kafka.topic.as_str().into(),
+            id: None,
             brokers: kafka.brokers.clone(),
             assigned: Vec::new(),
             goals: None,
@@ -133,7 +137,11 @@ impl Topic {
             last_listing: Instant::now(),
             last_warning: None,
             until_caught_up: kafka.until_caught_up,
-        })
+        };
+        // This call gives the clearer error if the brokers cannot be reached, or lack the topic.
+        topic.partitions()?;
+        let id = topic_id(topic.consumer.client(), &topic.name, PATIENCE).map_err(|error| topic.failure(error))?;
+        Ok(Self { id, ..topic })
     }
 
     fn failure(&self, error: KafkaError) -> Error {
@@ -226,6 +234,11 @@ impl Topic {
             return Ok(());
         }
         // Brokers that are down are told of elsewhere.
+        if let Some(known) = &self.id
+            && topic_id(self.consumer.client(), &self.name, PATIENCE).is_ok_and(|id| id.is_some_and(|id| id != *known))
+        {
+            return Err(Error::failed(format_args!("topic {} has been deleted and made again", self.name)));
+        }
         let all = self.partitions().unwrap_or_default().into_iter();
         let new: Offsets = all.filter(|own| !self.assigned.contains(own)).map(|own| (own, 0)).collect();
         self.last_listing = Instant::now();

@@ -3,6 +3,7 @@
 mod kafka;
 mod lines;
 mod start;
+mod topic_id;
 
 use std::collections::BTreeMap;
 use std::io::Read;

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use super::Protocol;
 use crate::api::{LISTING_THREADS, Snapshot, Table};
 use crate::blocking;
-use crate::check::entries_above_partitions;
+use crate::check::{CompactionAudit, entries_above_partitions};
 use crate::compact::cleaner::{Reason, abandoned, hide, removable};
 use crate::compact::policy::aborted_writes;
 use crate::error::{Error, ErrorKind, Result};
@@ -59,7 +59,7 @@ pub(super) struct Sweep {
     rules: Rules,
     found: Vec<Found>,
     readers: Option<Readers>,
-    /// Of a partition that cannot be listed, or is behind a link. The others are cleaned before it is reported.
+    /// Of a partition that cannot be listed, is behind a link, or has a compaction that lost rows. The others are cleaned before it is reported.
     damage: Option<Error>,
     /// When more will have passed its retention.
     pub more_at: Option<SystemTime>,
@@ -101,7 +101,12 @@ impl Table {
 
     pub(super) async fn plan_sweep(&self, rules: Rules) -> Result<Sweep> {
         let snapshot = self.snapshot_of(rules.only.clone(), Purpose::Declared).await?;
-        let mut sweep = self.find(&snapshot, rules).await?;
+        let (mut sweep, replaced) = self.find(&snapshot, rules).await?;
+        self.check_no_table_among(sweep.found.iter().map(|found| found.entry.clone()).collect()).await?;
+        for (partition, error) in snapshot.find_lossy_compactions(replaced).await? {
+            sweep.found.retain(|found| found.entry.location != partition.join(&found.entry.name));
+            sweep.damage.get_or_insert(error);
+        }
         snapshot.close().await?;
         let may_be_in_use = |found: &Found| found.reason != Reason::Aborted && staging_txn(&found.entry.name).is_none();
         if sweep.found.iter().any(may_be_in_use) && keeps(Safeguard::CleanersWait) {
@@ -118,7 +123,7 @@ impl Table {
             let before: HashSet<_> =
                 planned.found.into_iter().map(|found| (found.entry.location, found.entry.modified)).collect();
             let snapshot = self.snapshot_of(only.clone(), Purpose::OpenEnded).await?;
-            let mut sweep = self.find(&snapshot, planned.rules).await?;
+            let (mut sweep, _) = self.find(&snapshot, planned.rules).await?;
             sweep.found.retain(|found| before.contains(&(found.entry.location.clone(), found.entry.modified)));
             removals = sweep.removals();
 
@@ -140,10 +145,11 @@ impl Table {
         Ok(removals)
     }
 
-    async fn find(&self, snapshot: &Snapshot, rules: Rules) -> Result<Sweep> {
+    /// Also gives each partition that has obsolete directories to remove, with the directories that are old enough to count.
+    async fn find(&self, snapshot: &Snapshot, rules: Rules) -> Result<(Sweep, Vec<(Partition, Listing)>)> {
         let ((txn, definition), now) = (snapshot.origin_table()?, SystemTime::now());
-        if definition.is_on("no_cleanup") {
-            return Err(Error::invalid(format_args!("{} has no_cleanup=true", self.name())));
+        if let Some(reason) = (Self { definition: definition.clone(), ..self.clone() }).reason_not_to_clean().await? {
+            return Err(Error::invalid(reason));
         }
         let cutoff = rules.retain.map(|retain| now.checked_sub(retain).unwrap_or(SystemTime::UNIX_EPOCH));
         let (storage, root) = (snapshot.storage.clone(), definition.directory()?.clone());
@@ -171,13 +177,17 @@ impl Table {
             sweep.found.extend(wanted.map(|(entry, reason)| Found { entry, reason }));
         };
         add(abandoned(&above, &txn.txns, now).collect());
-        let mut replaced_at = Vec::new();
+        let (mut replaced_at, mut replaced) = (Vec::new(), Vec::new());
         for (partition, listing) in listings {
+            if partition.no_cleanup {
+                tracing::info!("{}: not cleaned, since the partition has no_cleanup=true", partition.location);
+                continue;
+            }
             if let Err(error) = partition.location.check_unlinked_below(definition.directory()?) {
                 sweep.damage.get_or_insert(error);
                 continue;
             }
-            let listing = match listing {
+            let mut listing = match listing {
                 Err(error) if is_partitioned && error.kind() == ErrorKind::Damaged => {
                     sweep.damage.get_or_insert(error);
                     continue;
@@ -188,14 +198,20 @@ impl Table {
                 tracing::warn!("{}: not cleaned, since Hive has queued a compaction here", partition.location);
                 continue;
             }
-            add(removable(&listing, &snapshot.view, cutoff));
+            let unneeded = removable(&listing, &snapshot.view, cutoff);
+            let has_obsolete = unneeded.iter().any(|(_, reason)| *reason == Reason::Obsolete);
+            add(unneeded);
             add(abandoned(&listing.hidden, &txn.txns, now).collect());
             let times = listing.directories.iter().filter(|_| listing.has_obsolete()).map(|own| own.entry.modified);
             replaced_at.extend(times.filter(|&time| cutoff.is_some_and(|cutoff| time > cutoff)).min());
+            if has_obsolete {
+                listing.directories.retain(|directory| cutoff.is_none_or(|cutoff| directory.entry.modified <= cutoff));
+                replaced.push((partition, listing));
+            }
         }
         sweep.more_at =
             replaced_at.into_iter().min().zip(sweep.rules.retain).and_then(|(time, retain)| time.checked_add(retain));
-        snapshot.confirm().await.map(|()| sweep)
+        snapshot.confirm().await.map(|()| (sweep, replaced))
     }
 
     /// Does what Hive 4's cleaner would, which may be off, for those of our entries of which nothing is left to remove.
@@ -250,6 +266,19 @@ impl Table {
 }
 
 impl Snapshot {
+    /// The directory of each of these partitions that has a compaction whose inputs must stay, and why.
+    async fn find_lossy_compactions(&self, partitions: Vec<(Partition, Listing)>) -> Result<Vec<(Location, Error)>> {
+        let Self { storage, view, spec, .. } = self.clone();
+        let audit = move |(partition, listing): (Partition, Listing)| {
+            let lossy = CompactionAudit::new(&storage, &partition, &listing, &view, &spec)?.lossy()?;
+            Ok(lossy.into_iter().next().map(|lossy| {
+                let error = Error::damaged(format_args!("{}: run `hive-acid repair`", lossy.detail));
+                (partition.location, error.at(lossy.output.location))
+            }))
+        };
+        Ok(blocking::map(partitions, blocking::cores(), audit).await?.into_iter().flatten().collect())
+    }
+
     pub(in crate::api) async fn listings(&self) -> Result<Vec<(Partition, Listing)>> {
         let listings = self.try_listings(self.partitions(&Predicate::default()).await?).await?;
         listings.into_iter().map(|(partition, listing)| Ok((partition, listing?))).collect()

@@ -170,6 +170,7 @@ impl Table {
         if !self.definition.sort_columns.is_empty() {
             return Err(Error::unsupported(format_args!("compacting {name}, which is sorted,")));
         }
+        self.check_replica_compactable().await?;
         if !self.definition.is_on("no_auto_compaction") && self.warehouse.has_rival_workers().await? {
             let advice = format!("no lock keeps its workers out: run `hive-acid compactor adopt {name}` first");
             return Err(Error::invalid(format_args!("Hive may compact {name} at the same time, and {advice}")));

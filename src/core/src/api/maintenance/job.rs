@@ -95,7 +95,7 @@ impl Job {
     pub async fn start(table: &Table, partition: &str, kind: CompactionKind) -> Result<Self> {
         let protocol = table.warehouse.protocol();
         let purpose = if protocol == Protocol::Queue { Purpose::Compaction } else { Purpose::OpenEnded };
-        let snapshot = table.snapshot_of(Some(vec![partition.to_owned()]), purpose).await?;
+        let snapshot = table.snapshot_of(Some(vec![partition.to_owned()]), purpose).await?.for_rewrite();
         let missing = || Error::new(ErrorKind::NotFound, format_args!("{} has no partition {partition}", table.name()));
         let survey = snapshot.surveys().await?.pop().ok_or_else(missing)?.1?;
         survey.partition.location.check_unlinked_below(table.definition.directory()?)?;

@@ -1,4 +1,4 @@
-//! Compacting, cleaning and purging: when asked, after a write, and as a service.
+//! Compacting, cleaning, purging and repairing: when asked, after a write, and as a service.
 
 mod adopt;
 mod automatic;
@@ -8,6 +8,7 @@ mod job;
 mod owner;
 mod purge;
 mod queue;
+mod repair;
 mod service;
 mod visit;
 
@@ -17,6 +18,7 @@ pub use clean::{CleanOptions, Removal};
 pub use compact::{CompactOptions, Compaction};
 pub(super) use job::Survey;
 pub use purge::{Purge, PurgeOptions};
+pub use repair::{Repair, RepairOptions};
 pub use service::{Compactor, CompactorOptions, Pass};
 
 use super::{Snapshot, Table, Warehouse};

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::layout::ValidIds;
 use crate::layout::names::{DirectoryKind, MIGRATION_DIRECTORY, VERSION_FILE, staging_txn};
 use crate::layout::select::State;
-use crate::metastore::CompactionKind;
+use crate::metastore::{CompactionKind, Operation};
 use crate::scan::file_read::FileRead;
 use crate::scan::files::PartitionFiles;
 use crate::scan::listing::Listing;
@@ -48,8 +48,25 @@ impl Purge {
 impl Table {
     /// Compacts the partitions that have deletes, and cleans with no history kept. It fails, as
     /// [`ErrorKind::Blocked`], while a row that was deleted before the call may be in one of the table's files.
+    ///
+    /// It also erases the deleted keys that upserts have remembered, so a late record can then bring such a key back.
     pub async fn purge(&self, options: &PurgeOptions) -> Result<Purge> {
-        let dry_run = options.dry_run;
+        let mut receipt = self.purge_files(options.dry_run).await?;
+        let table = self.warehouse.table(self.name()).await?;
+        if let Some(deleted_keys) = table.table_of_deleted_keys().await?.filter(|_| !options.dry_run) {
+            if table.definition.is_on("no_auto_compaction") {
+                deleted_keys.adopt().await?;
+            }
+            let name = deleted_keys.name();
+            let mut transaction = self.warehouse.transaction().write(name, Operation::Overwrite).begin().await?;
+            transaction.overwrite(name).await?.finish().await?;
+            transaction.commit().await?;
+            receipt.removals.extend(deleted_keys.purge_files(false).await?.removals);
+        }
+        Ok(receipt)
+    }
+
+    async fn purge_files(&self, dry_run: bool) -> Result<Purge> {
         let (table, patience) = (self.for_maintenance(dry_run).await?, self.warehouse.settings.lock_timeout);
         let start = table.snapshot_of(None, Purpose::Declared).await?;
         let (write_ids, last_txn) = (start.write_ids().clone(), start.origin_table()?.0.txns.high_watermark());

@@ -5,7 +5,7 @@ use super::{CompactOptions, Compaction, Protocol};
 use crate::api::{Table, Warehouse};
 use crate::blocking;
 use crate::error::{Error, ErrorKind, Result};
-use crate::metastore::{Client, CompactionKind, CompactionRecord, Ending, Metastore, POOL, state};
+use crate::metastore::{Client, CompactionKind, CompactionRecord, Ending, Metastore, POOL, TableName, state};
 use crate::storage::Scratch;
 
 /// An entry that we have taken. Dropping it marks it as failed.
@@ -17,10 +17,10 @@ pub(super) struct Claim {
 
 impl Claim {
     /// It is made on the connection's thread, so that one whose future was dropped is ended.
-    pub async fn next(warehouse: &Warehouse, pool: &str) -> Result<Option<Self>> {
+    pub async fn next(warehouse: &Warehouse, pool: &str, table: Option<TableName>) -> Result<Option<Self>> {
         let (client, pool) = (warehouse.client.clone(), pool.to_owned());
         let claim = move |metastore: &mut dyn Metastore| {
-            Ok(metastore.queue()?.claim(&pool)?.map(|entry| Self { client, entry, is_ended: false }))
+            Ok(metastore.queue()?.claim(&pool, table.as_ref())?.map(|entry| Self { client, entry, is_ended: false }))
         };
         warehouse.client.call(claim).await
     }
@@ -76,14 +76,21 @@ impl Table {
             move |metastore: &mut dyn Metastore| metastore.queue()?.request(&table, &name, kind, Some(&own_pool));
         let refusal = self.warehouse.client.call(request).await?;
         // A request that was sent twice is refused because of itself.
-        Claim::next(&self.warehouse, &pool).await?.ok_or_else(|| {
-            let place = format!("{} {partition}", self.name());
-            let reason = refusal.unwrap_or_else(|| "another worker has taken it".to_owned());
-            Error::new(
-                ErrorKind::Blocked,
-                format_args!("Hive has queued a compaction of {} already: {reason}", place.trim_end()),
-            )
-        })
+        if let Some(claim) = Claim::next(&self.warehouse, &pool, Some(self.name().clone())).await? {
+            return Ok(claim);
+        }
+        let place = format!("{} {partition}", self.name());
+        let place = place.trim_end();
+        let has_pool = self.queue_entries().await?.iter().any(|entry| entry.pool.as_ref() == Some(&pool));
+        if refusal.is_none() && !has_pool {
+            let message = format!(
+                "the compaction of {place} is left in the queue for Hive's workers: this Metastore has no worker pools, \
+                 without which we cannot take one particular request"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let reason = refusal.unwrap_or_else(|| "another worker has taken it".to_owned());
+        Err(Error::new(ErrorKind::Blocked, format_args!("Hive has queued a compaction of {place} already: {reason}")))
     }
 
     pub(super) async fn serve(&self, mut claim: Claim, options: &CompactOptions) -> Result<Option<Compaction>> {

@@ -149,7 +149,7 @@ impl Compactor {
     async fn serve_requests(&self) -> Result<Pass> {
         let mut pass = Pass::default();
         while self.options.is_in_window()
-            && let Some(claim) = Claim::next(&self.warehouse, POOL).await?
+            && let Some(claim) = Claim::next(&self.warehouse, POOL, None).await?
         {
             let name = claim.entry.table.clone();
             match self.serve(claim).await {

@@ -67,7 +67,7 @@ impl Ward {
         if self.compact_at.is_some_and(|time| time <= SystemTime::now()) {
             self.compact(&table, options, pass).await?;
         }
-        if table.definition.is_on("no_cleanup") {
+        if (self.sweep.is_some() || self.clean_at.is_some()) && table.reason_not_to_clean().await?.is_some() {
             (self.sweep, self.clean_at) = (None, None);
         }
         if self.sweep.is_none() && self.clean_at.is_some_and(|time| time <= SystemTime::now()) {

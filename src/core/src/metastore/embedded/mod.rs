@@ -330,7 +330,7 @@ impl Metastore for EmbeddedMetastore {
         self.write(|db| ledger::allocate_write_id(db, txn, &table.to_string()))
     }
 
-    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, _: Option<i64>) -> Result<ValidIds> {
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds) -> Result<ValidIds> {
         self.stored_definition(table)?;
         self.read(|db| ledger::valid_write_ids(db, &table.to_string(), txns))
     }

@@ -52,5 +52,5 @@ fn a_silent_transaction_times_out_and_its_write_stays_aborted() {
     assert_eq!(metastore.locks(Some(&table().name)).unwrap(), []);
     assert_eq!(metastore.commit_txn(txn).unwrap_err().kind(), ErrorKind::Conflict);
     let txns = metastore.valid_txns().unwrap();
-    assert_eq!(metastore.valid_write_ids(&table().name, &txns, None).unwrap().to_string(), "1::1");
+    assert_eq!(metastore.valid_write_ids(&table().name, &txns).unwrap().to_string(), "1::1");
 }

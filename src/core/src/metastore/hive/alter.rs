@@ -1,4 +1,4 @@
-//! Changes tables and partitions, and withdraws the mark that lets Hive answer from their statistics.
+//! Changes tables and partitions, and withdraws the statistics that a write makes stale.
 //!
 //! The `alter` calls replace the whole object, so it travels as a generic value, with every field that we do not know.
 
@@ -13,6 +13,8 @@ use crate::metastore::{Alteration, Capabilities, Column, Operation, TableName, T
 use crate::storage::Location;
 
 const MARK: &str = "COLUMN_STATS_ACCURATE";
+/// Hive's optimizer uses these whether or not they are marked accurate. Without them it goes by the size of the files.
+const BASIC_STATISTICS: [&str; 5] = ["numRows", "rawDataSize", "totalSize", "numFiles", "numFilesErasureCoded"];
 const TABLE_NAME: i16 = 1;
 const TABLE_DATABASE: i16 = 2;
 const TABLE_STORAGE: i16 = 7;
@@ -94,7 +96,10 @@ pub fn alter_table(
     capabilities: &Capabilities,
 ) -> thrift::Result<()> {
     let mut table = fetch(stub, &write.table)?;
-    let was_marked = unmark(&mut table, TABLE_PARAMETERS);
+    let had_statistics = match alteration {
+        Some(_) => unmark(&mut table, TABLE_PARAMETERS),
+        None => remove_statistics(&mut table, TABLE_PARAMETERS),
+    };
     alteration.iter().try_for_each(|alteration| apply(alteration, &mut table))?;
     // A partition that kept the old columns would hide the new ones from Hive.
     let cascades = matches!(alteration, Some(Alteration::Columns(_)));
@@ -103,7 +108,7 @@ pub fn alter_table(
     if capabilities.compaction_txns {
         table.set_field(TABLE_WRITE_ID, Value::I64(write.write_id));
         call(stub, "alter_table_req", vec![alter_request(write, table, context)])?;
-    } else if was_marked || alteration.is_some() {
+    } else if had_statistics || alteration.is_some() {
         replace(stub, &write.table, table, context)?;
     }
     Ok(())
@@ -128,7 +133,8 @@ pub fn invalidate_partitions(
         return Err("no partitions".into());
     };
 
-    partitions.retain_mut(|partition| unmark(partition, PARTITION_PARAMETERS) || capabilities.compaction_txns);
+    partitions
+        .retain_mut(|partition| remove_statistics(partition, PARTITION_PARAMETERS) || capabilities.compaction_txns);
     if capabilities.compaction_txns {
         partitions.iter_mut().for_each(|partition| partition.set_field(PARTITION_WRITE_ID, Value::I64(write.write_id)));
         call(
@@ -149,6 +155,12 @@ fn names(table: &TableName) -> (Value, Value) {
 
 fn unmark(object: &mut Value, parameters: i16) -> bool {
     object.field_mut(parameters).is_some_and(|parameters| parameters.remove_key(MARK))
+}
+
+/// Tells whether the table or the partition had any.
+fn remove_statistics(object: &mut Value, parameters: i16) -> bool {
+    let Some(parameters) = object.field_mut(parameters) else { return false };
+    BASIC_STATISTICS.into_iter().chain([MARK]).filter(|key| parameters.remove_key(key)).count() > 0
 }
 
 /// Keeps the server from counting files afresh.

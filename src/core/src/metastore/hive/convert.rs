@@ -52,6 +52,7 @@ pub fn table_from_wire(name: &TableName, table: wire::Table) -> Result<TableDefi
     let columns = |columns: Option<Vec<wire::Column>>| columns.into_iter().flatten().map(column).collect::<Result<_>>();
     Ok(TableDefinition {
         name: name.clone(),
+        is_materialized_view: table.kind.as_deref() == Some("MATERIALIZED_VIEW"),
         format: format(&storage),
         bucketing: bucketing(&storage),
         location: Some(location_from_wire(location)?),
@@ -73,7 +74,7 @@ fn bucketing(storage: &wire::Storage) -> Option<Bucketing> {
 }
 
 /// A bare path would be on the cluster's default file system, not on ours.
-fn location_from_wire(text: &str) -> Result<Location> {
+pub fn location_from_wire(text: &str) -> Result<Location> {
     match text.contains(":/") {
         true => text.parse(),
         false => Err(Error::unsupported(format_args!("the location '{text}', which names no file system,"))),
@@ -152,8 +153,12 @@ pub fn partition_from_wire(table: &TableDefinition, partition: wire::Partition) 
         table.partition_columns.iter().map(|c| c.name.as_str()).zip(values.iter().map(String::as_str)),
     );
     let storage = partition.storage.unwrap_or_default();
+    let is_no_cleanup = |(key, value): (&String, &String)| {
+        key.eq_ignore_ascii_case("no_cleanup") && value.trim().eq_ignore_ascii_case("true")
+    };
     Ok(Partition {
         name,
+        no_cleanup: partition.parameters.iter().flatten().any(is_no_cleanup),
         has_table_buckets: bucketing(&storage) == table.bucketing,
         location: location_from_wire(storage.location.as_deref().unwrap_or_default())?,
         format: format(&storage),
@@ -203,7 +208,7 @@ pub fn lock_to_wire(component: &LockComponent, capabilities: &Capabilities) -> w
             LockMode::SharedRead => lock_mode::SHARED_READ,
             // In Hive 4, shared writers no longer keep each other out.
             LockMode::SemiShared if capabilities.exclusive_write_locks => lock_mode::EXCLUSIVE_WRITE,
-            LockMode::SemiShared => lock_mode::SHARED_WRITE,
+            LockMode::SemiShared | LockMode::SharedWrite => lock_mode::SHARED_WRITE,
             LockMode::Exclusive => lock_mode::EXCLUSIVE,
         },
         level: if component.partition.is_some() { lock_level::PARTITION } else { lock_level::TABLE },
@@ -224,7 +229,7 @@ pub fn lock_status(id: i64, state: i32) -> Result<LockStatus> {
     }
 }
 
-pub fn lock_from_wire(lock: wire::LockInfo) -> HeldLock {
+pub fn lock_from_wire(lock: wire::LockInfo, capabilities: &Capabilities) -> HeldLock {
     HeldLock {
         status: LockStatus { id: lock.lock_id, acquired: lock.state == lock_state::ACQUIRED },
         target: [Some(lock.database), lock.table].into_iter().flatten().collect::<Vec<_>>().join("."),
@@ -233,6 +238,7 @@ pub fn lock_from_wire(lock: wire::LockInfo) -> HeldLock {
         mode: match lock.mode {
             lock_mode::SHARED_READ => LockMode::SharedRead,
             lock_mode::EXCLUSIVE => LockMode::Exclusive,
+            lock_mode::SHARED_WRITE if capabilities.exclusive_write_locks => LockMode::SharedWrite,
             _ => LockMode::SemiShared,
         },
         owner: owner(&lock.user, &lock.host, lock.agent.as_deref()),

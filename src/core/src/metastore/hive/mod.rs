@@ -147,6 +147,15 @@ impl HiveMetastore {
         Ok(self.about(name, reply)?.table)
     }
 
+    fn for_each_table(&mut self, database: &str, mut visit: impl FnMut(wire::Table)) -> Result<()> {
+        for batch in self.tables(database)?.chunks(BATCH_SIZE) {
+            let request = wire::GetTablesRequest::new(database.into(), batch.to_vec(), convert::our_capabilities());
+            let reply = self.repeatable(|stub| stub.get_table_objects_by_name_req(request.clone()))?;
+            reply.tables.into_iter().for_each(&mut visit);
+        }
+        Ok(())
+    }
+
     fn about<T>(&self, table: &TableName, result: Result<T>) -> Result<T> {
         result.map_err(|error| if error.kind() == ErrorKind::NotFound { table.missing(&self.endpoints) } else { error })
     }
@@ -196,18 +205,15 @@ impl Metastore for HiveMetastore {
 
     fn tables_with(&mut self, database: &str, property: &str) -> Result<Vec<TableDefinition>> {
         let mut found = Vec::new();
-        for batch in self.tables(database)?.chunks(BATCH_SIZE) {
-            let request = wire::GetTablesRequest::new(database.into(), batch.to_vec(), convert::our_capabilities());
-            for table in self.repeatable(|stub| stub.get_table_objects_by_name_req(request.clone()))?.tables {
-                if table.parameters.as_ref().is_some_and(|all| all.contains_key(property)) {
-                    let name = TableName::new(database, table.name.as_deref().unwrap_or_default());
-                    match name.and_then(|name| convert::table_from_wire(&name, table)) {
-                        Ok(definition) => found.push(definition),
-                        Err(error) => tracing::warn!("{error}"),
-                    }
+        self.for_each_table(database, |table| {
+            if table.parameters.as_ref().is_some_and(|all| all.contains_key(property)) {
+                let name = TableName::new(database, table.name.as_deref().unwrap_or_default());
+                match name.and_then(|name| convert::table_from_wire(&name, table)) {
+                    Ok(definition) => found.push(definition),
+                    Err(error) => tracing::warn!("{error}"),
                 }
             }
-        }
+        })?;
         Ok(found)
     }
 
@@ -405,14 +411,21 @@ impl Metastore for HiveMetastore {
         })
     }
 
-    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds, reader: Option<i64>) -> Result<ValidIds> {
-        let (capabilities, ids) =
-            (self.capabilities()?, self.write_ids_in(std::slice::from_ref(table), txns)?.remove(0));
-        if let Some(txn) = reader.filter(|_| capabilities.min_history_write_ids) {
-            let lowest_unsettled = [(table.to_string(), ids.settled() + 1)];
-            self.once(|stub| stub.add_write_ids_to_min_history(txn, lowest_unsettled.into()))?;
+    fn valid_write_ids(&mut self, table: &TableName, txns: &ValidIds) -> Result<ValidIds> {
+        Ok(self.write_ids_in(std::slice::from_ref(table), txns)?.remove(0))
+    }
+
+    /// Hive's cleaner takes an entry only if its highest write id is below every registered one (`ReadyToCleanHandler`).
+    /// A compaction that has yet to start will reach at least the settled writes, and one that is running may stop lower.
+    fn register_reader(&mut self, txn: i64, table: &TableName) -> Result<()> {
+        if !self.capabilities()?.min_history_write_ids {
+            return Ok(());
         }
-        Ok(ids)
+        let txns = self.valid_txns()?;
+        let settled = self.valid_write_ids(table, &txns)?.settled();
+        let running = self.listed_compactions(Some(table))?.into_iter().filter(|entry| entry.state == state::WORKING);
+        let lowest = running.map(|entry| entry.highest_write_id.unwrap_or(0)).fold(settled, i64::min);
+        self.once(|stub| stub.add_write_ids_to_min_history(txn, [(table.to_string(), lowest.max(1))].into()))
     }
 
     fn current_write_ids(&mut self, tables: &[TableName]) -> Result<Vec<ValidIds>> {
@@ -469,7 +482,8 @@ impl Metastore for HiveMetastore {
             table.map(|own| own.table().to_owned()),
         );
         let reply = self.repeatable(|stub| stub.show_locks(request.clone()))?;
-        Ok(reply.locks.into_iter().flatten().map(convert::lock_from_wire).collect())
+        let capabilities = self.capabilities()?;
+        Ok(reply.locks.into_iter().flatten().map(|lock| convert::lock_from_wire(lock, &capabilities)).collect())
     }
 
     fn has_compactor_workers(&mut self) -> Result<bool> {

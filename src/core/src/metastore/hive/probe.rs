@@ -10,6 +10,7 @@ use super::{HiveMetastore, convert};
 use crate::error::Result;
 use crate::layout::ValidIds;
 use crate::metastore::{Capabilities, hive_duration};
+use crate::table::POSITIONAL_PROPERTY;
 
 const DEFAULT_TXN_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -45,6 +46,7 @@ impl HiveMetastore {
             dml_events: self.site.metastore_has("dml.events")
                 || is_true(self.setting("hive.metastore.dml.events", "")?),
             paired_deltas: false,
+            positional_evolution: self.site.get(POSITIONAL_PROPERTY).map(is_true),
             txn_timeout: hive_duration(&self.setting("hive.txn.timeout", "")?).unwrap_or(DEFAULT_TXN_TIMEOUT),
         };
         probed.overridden(&self.site)

@@ -84,7 +84,13 @@ impl CompactionQueue for HiveMetastore {
         Ok((!reply.accepted).then(|| reply.error.unwrap_or(reply.state)))
     }
 
-    fn claim(&mut self, pool: &str) -> Result<Option<CompactionRecord>> {
+    fn claim(&mut self, pool: &str, table: Option<&TableName>) -> Result<Option<CompactionRecord>> {
+        // A Metastore without pools ignores the pool in a claim, and would hand out the oldest request of any table.
+        let is_waiting =
+            |entry: &CompactionRecord| entry.state == state::INITIATED && entry.pool.as_deref() == Some(pool);
+        if !self.listed_compactions(table)?.iter().any(is_waiting) {
+            return Ok(None);
+        }
         // A Metastore that starts takes back the entries of workers whose names start with its host's.
         let worker: String =
             format!("{} on {}", self.identity.agent, self.identity.host).chars().take(LONGEST_WORKER).collect();

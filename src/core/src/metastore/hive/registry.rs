@@ -10,6 +10,18 @@ impl Registry for HiveMetastore {
         Ok(self.wire_table(name)?.kind.is_some_and(|kind| kind.ends_with("_VIEW")))
     }
 
+    fn table_locations(&mut self) -> Result<Vec<(String, Location)>> {
+        let mut found = Vec::new();
+        for database in self.databases()? {
+            self.for_each_table(&database, |table| {
+                let name = format!("{database}.{}", table.name.unwrap_or_default());
+                let location = table.storage.and_then(|storage| convert::location_from_wire(&storage.location?).ok());
+                found.extend(location.map(|location| (name, location)));
+            })?;
+        }
+        Ok(found)
+    }
+
     fn create_external(&mut self, table: &TableDefinition, classes: Option<[&str; 3]>) -> Result<()> {
         let mut table = convert::table_to_wire(table, &self.identity.user)?;
         table.kind = Some("EXTERNAL_TABLE".into());

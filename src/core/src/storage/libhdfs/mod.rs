@@ -10,6 +10,7 @@ use bytes::Bytes;
 use hdrs::{Client, ClientBuilder, File, Metadata};
 
 use super::location::parent;
+use super::observers::properties_without_observers;
 use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -45,7 +46,7 @@ impl Libhdfs {
         if std::env::var_os("CLASSPATH").is_none() {
             return Err(Error::invalid("libhdfs needs Hadoop's jars: export CLASSPATH=$(hadoop classpath --glob)"));
         }
-        let properties: Vec<_> = settings.site.all().collect();
+        let properties = Vec::from_iter(properties_without_observers(&settings.site));
         let builder = user.into_iter().fold(ClientBuilder::new(root), ClientBuilder::with_user);
         let builder = properties.iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
         let client = Arc::new(builder.connect().map_err(from_java)?);

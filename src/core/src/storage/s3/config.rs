@@ -14,9 +14,15 @@ const ROLE_PROVIDERS: [&str; 4] = ["InstanceProfile", "IAMInstance", "Container"
 const REFUSED: [&str; 4] =
     ["encryption.algorithm", "server-side-encryption-algorithm", "assumed.role.arn", "delegation.token.binding"];
 
+/// The value of `fs.s3a.KEY`, unless the bucket has one of its own.
+pub fn property(bucket: &str, settings: &Settings, key: &str) -> Option<String> {
+    let site = &settings.site;
+    site.get(&format!("fs.s3a.bucket.{bucket}.{key}")).or(site.get(&format!("fs.s3a.{key}")))
+}
+
 pub fn client(bucket: &str, settings: &Settings) -> Result<AmazonS3> {
     let site = &settings.site;
-    let get = |key: &str| site.get(&format!("fs.s3a.bucket.{bucket}.{key}")).or(site.get(&format!("fs.s3a.{key}")));
+    let get = |key: &str| property(bucket, settings, key);
     let is = |key: &str, value: &str| get(key).is_some_and(|own| own.eq_ignore_ascii_case(value));
     if let Some(key) = REFUSED.into_iter().find(|key| get(key).is_some()) {
         return Err(Error::unsupported(format_args!("fs.s3a.{key}")));

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, WriteMultipart};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
 
 use super::bridge::Bridge;
 use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
@@ -21,12 +21,15 @@ use crate::storage::{missing, taken};
 /// Keeps an empty directory. Hadoop's own marker ends in a slash, which the client cannot write.
 const MARKER: &str = "_directory";
 const PART_BYTES: usize = 8 << 20;
+/// A larger file is taken to hold rows. No other writer has its name, so the server may copy it.
+const LARGEST_COMMIT: u64 = 256 << 20;
 const PARALLEL_REQUESTS: usize = 8;
 
 #[derive(Clone)]
 pub struct S3 {
     store: Arc<AmazonS3>,
     bridge: Bridge,
+    has_conditional_puts: bool,
 }
 
 /// The body of an answer can repeat the request, session token and all. Only its code and its message are kept.
@@ -35,6 +38,7 @@ fn from_s3(error: object_store::Error) -> Error {
     let part = |tag: &str| Some(text.split_once(&format!("<{tag}>"))?.1.split_once('<')?.0);
     match (&error, part("Code")) {
         (object_store::Error::NotFound { .. }, None | Some("NoSuchKey")) => missing(),
+        (object_store::Error::AlreadyExists { .. }, _) => taken(),
         (_, Some(code)) => Error::failed(format_args!("S3 says: {code}: {}", part("Message").unwrap_or_default())),
         _ => Error::failed(format_args!("S3 failed: {}", text.split('<').next().unwrap_or_default())),
     }
@@ -51,7 +55,12 @@ impl S3 {
         if bucket.contains(['@', ':']) {
             return Err(Error::unsupported("a login inside an S3 location"));
         }
-        Ok(Self { store: Arc::new(config::client(bucket, settings)?), bridge: Bridge::new(settings.call_timeout)? })
+        let conditional = config::property(bucket, settings, "create.conditional.enabled");
+        Ok(Self {
+            store: Arc::new(config::client(bucket, settings)?),
+            bridge: Bridge::new(settings.call_timeout)?,
+            has_conditional_puts: conditional.is_none_or(|value| !value.eq_ignore_ascii_case("false")),
+        })
     }
 
     fn at<T: Send + 'static, F>(&self, location: &Location, work: impl FnOnce(Arc<AmazonS3>, Path) -> F) -> Result<T>
@@ -63,6 +72,24 @@ impl S3 {
 
     fn length(&self, file: &Location) -> Result<Option<u64>> {
         super::unless_missing(self.at(file, async |store, key| Ok(store.head(&key).await?.size)))
+    }
+
+    /// A commit to a Delta log, to Iceberg's metadata or to a migration's state is the rename of a file, and of two writers
+    /// only one may get the name. A copy takes no such condition, so the file is put again with `If-None-Match`.
+    fn rename_file(&self, from: &Location, length: u64, to: &Location) -> Result<()> {
+        // Some servers ignore the condition.
+        if self.length(to)?.is_some() {
+            return Err(taken());
+        }
+        let target = key(to)?;
+        if length > LARGEST_COMMIT || !self.has_conditional_puts {
+            return self.at(from, async move |store, key| store.rename(&key, &target).await);
+        }
+        self.at(from, async move |store, key| {
+            let bytes = store.get(&key).await?.bytes().await?;
+            store.put_opts(&target, bytes.into(), PutMode::Create.into()).await?;
+            store.delete(&key).await
+        })
     }
 
     /// The first `most` objects below a directory, at any depth.
@@ -120,12 +147,10 @@ impl FileSystem for S3 {
         if !self.below(to, 1)?.is_empty() {
             return Err(taken());
         }
-        if self.length(from)?.is_some() && self.below(from, 1)?.is_empty() {
-            if self.length(to)?.is_some() {
-                return Err(taken());
-            }
-            let target = key(to)?;
-            return self.at(from, async |store, key| store.rename(&key, &{ target }).await);
+        if let Some(length) = self.length(from)?
+            && self.below(from, 1)?.is_empty()
+        {
+            return self.rename_file(from, length, to);
         }
         let (objects, source) = (self.below(from, usize::MAX)?, key(from)?);
         if objects.is_empty() {

@@ -1,0 +1,216 @@
+//! Settings, servers and neighbours of a table under which rows were once lost without an error.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use futures::TryStreamExt;
+use hive_acid::{Operation, Settings, Snapshot, Warehouse};
+use hive_acid_suite::hive::Generation::{Hive3, Hive4};
+use hive_acid_suite::steps::Player;
+use hive_acid_suite::workspace::json_lines;
+use serde_json::json;
+
+use crate::judge::Setup::{Hdfs, Local, S3};
+use crate::judge::{Judge, Setup, Workspace};
+use crate::probes::{assert_has, error_of, hives_count};
+use crate::relay::Relay;
+use crate::scenario::Scenario;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let scenario = |name, feature, setups: &[Setup], test| {
+        Scenario::of_code(name, &format!("feature {feature}"), test).only_on(setups)
+    };
+    vec![
+        scenario(
+            "min-history",
+            "Read: a snapshot is whole, or fails, under the cleaner's setting that is Hive 4.2's default",
+            &[Local(Hive4)],
+            min_history,
+        ),
+        scenario(
+            "no-pools",
+            "Compact: no request of another table is taken, where a relay imitates a Metastore without pools",
+            &[Local(Hive4)],
+            no_pools,
+        ),
+        scenario("no-cleanup", "Compact: a partition with `no_cleanup` is not cleaned", &[Local(Hive3)], no_cleanup),
+        scenario("observer", "Storage: no listing comes from an Observer NameNode", &[Hdfs], observer),
+        scenario("s3-times", "Changes: a write on S3 has the time of its files", &[S3], s3_times),
+        scenario(
+            "late-writer",
+            "Migrate: a cutover fails if a writer without locks has added to the old table",
+            &[Local(Hive3)],
+            late_writer,
+        ),
+        scenario(
+            "many-writers",
+            "Write: Hive deletes from a partition that many tasks, as Spark's, have written",
+            &[Local(Hive3), Local(Hive4)],
+            many_writers,
+        ),
+    ]
+}
+
+fn count(workspace: &Workspace, snapshot: &Snapshot) -> hive_acid::Result<usize> {
+    workspace.runtime.block_on(snapshot.scan().stream().try_fold(0, async |count, rows| Ok(count + rows.num_rows())))
+}
+
+fn snapshot_through(workspace: &Workspace, warehouse: &Warehouse, table: &str) -> Snapshot {
+    let take = async { warehouse.table(&workspace.name(table)).await?.snapshot().await };
+    workspace.runtime.block_on(take).unwrap()
+}
+
+/// The setting is read when a Metastore starts, so this scenario has a Hive to itself.
+fn min_history(_: &mut Workspace) {
+    let judge = Judge::start_with_site(Local(Hive4), "metastore.txn.use.minhistorywriteid=true").unwrap();
+    let workspace = &mut judge.workspace("min-history");
+    // Without an older aborted transaction, Hive 4.1's cleaner fails while a reader's is open.
+    Player::new(workspace).play("ours CREATE TABLE other (id int)");
+    let aborted = workspace.warehouse.transaction().write(&workspace.name("other"), Operation::Insert).begin();
+    workspace.runtime.block_on(async { aborted.await?.abort().await }).unwrap();
+
+    let mut unaware = Settings::default();
+    unaware.site.set("hive-acid.capability.min_history_write_ids", "false");
+    let unaware = workspace.runtime.block_on(Warehouse::connect(&judge.metastore(), unaware)).unwrap();
+    for (table, warehouse) in [("registered", workspace.warehouse.clone()), ("unregistered", unaware)] {
+        workspace.sql(&format!(
+            "CREATE TABLE {table} (id int); INSERT INTO {table} VALUES (1); INSERT INTO {table} VALUES (2)"
+        ));
+        let snapshot = snapshot_through(workspace, &warehouse, table);
+        workspace.hive_compacts(table, "major");
+        workspace.hive.request(json!({"op": "cleaner"})).unwrap();
+        match table {
+            "registered" => assert_eq!(count(workspace, &snapshot).unwrap(), 2),
+            _ => assert_has(&count(workspace, &snapshot).unwrap_err().to_string(), "is gone"),
+        }
+        workspace.runtime.block_on(snapshot.close()).unwrap();
+    }
+    Player::new(workspace).play("layout registered base_0000002_v*");
+}
+
+fn no_pools(workspace: &mut Workspace) {
+    for table in ["other", "t"] {
+        workspace.sql(&format!(
+            "CREATE TABLE {table} (id int); INSERT INTO {table} VALUES (1); INSERT INTO {table} VALUES (2)"
+        ));
+    }
+    workspace.hive.sql("ALTER TABLE other COMPACT 'major'");
+    // A server skips a field whose id it does not know. These are the pools of a request and of a claim.
+    let relay = Relay::to(&workspace.judge.metastore());
+    relay.replace(b"\x0b\x00\x09\x00\x00\x00\x12hive-acid-", b"\x0b\x00\x63\x00\x00\x00\x12hive-acid-");
+    relay.replace(b"\x0b\x00\x03\x00\x00\x00\x12hive-acid-", b"\x0b\x00\x63\x00\x00\x00\x12hive-acid-");
+    let compact = ["compact", &workspace.name("t").to_string(), "--major", "--metastore", &relay.uri];
+    let outcome = workspace.try_run(&compact);
+
+    let entries = workspace.runtime.block_on(workspace.warehouse.compactions(Some(&workspace.name("other")))).unwrap();
+    workspace.hive.request(json!({"op": "worker"})).unwrap();
+    assert_eq!(entries[0].state, "initiated");
+    assert_has(&outcome.unwrap_err(), "this Metastore has no worker pools");
+}
+
+/// HiveQL cannot set a partition's property, so a relay adds it to our request for the partition.
+fn no_cleanup(workspace: &mut Workspace) {
+    let relay = Relay::to(&workspace.judge.metastore());
+    relay.replace(
+        b"\x0d\x00\x07\x0b\x0b\x00\x00\x00\x00",
+        b"\x0d\x00\x07\x0b\x0b\x00\x00\x00\x01\x00\x00\x00\x0ano_cleanup\x00\x00\x00\x04true",
+    );
+    let mut player = Player::new(workspace);
+    for step in [
+        "ours CREATE TABLE t (id int) PARTITIONED BY (p int)",
+        &format!("run sql --metastore {} 'ALTER TABLE $db.t ADD PARTITION (p = 1)'", relay.uri),
+        "ours INSERT INTO t VALUES (1, 1), (2, 2); INSERT INTO t VALUES (3, 1), (4, 2)",
+        "run compact $db.t --major",
+        "run clean $db.t",
+        "layout t/p=1 base_0000002 delta_0000001_0000001_0000 delta_0000002_0000002_0000",
+        "layout t/p=2 base_0000002",
+    ] {
+        player.play(step);
+    }
+}
+
+/// A follower lists the table once while the observer is up to date, and again after each commit that the observer lacks.
+fn observer(workspace: &mut Workspace) {
+    workspace.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
+    workspace.judge.cluster().ask_hdfs("observer");
+    let provider = "dfs.client.failover.proxy.provider.cluster=org.apache.hadoop.hdfs.server.namenode.ha.ObserverReadProxyProvider";
+    let mut follow = workspace.command(&["changes", &workspace.name("t").to_string(), "--conf", provider]);
+    follow.args(["--since", "0", "--follow", "--interval", "200ms", "--format", "jsonl"]);
+    let mut follower = follow.stdout(Stdio::piped()).spawn().unwrap();
+    let (sender, lines) = std::sync::mpsc::channel();
+    let output = BufReader::new(follower.stdout.take().unwrap());
+    std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    let next_id = || lines.recv_timeout(Duration::from_secs(30)).ok().map(|line| json_lines(&line)[0]["id"].clone());
+
+    let first = next_id();
+    workspace.sql("INSERT INTO t VALUES (2)");
+    let second = next_id();
+    follower.kill().and_then(|()| follower.wait()).unwrap();
+    workspace.judge.cluster().ask_hdfs("standby");
+    assert_eq!([first, second], [1, 2].map(|id| Some(json!(id))));
+}
+
+fn s3_times(workspace: &mut Workspace) {
+    workspace.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
+    let changes =
+        |since: &str| workspace.run(&["changes", &workspace.name("t").to_string(), "--since", since, "--format=jsonl"]);
+    assert_eq!([changes("2020-01-01"), changes("2999-01-01")].map(|text| text.lines().count()), [1, 0]);
+}
+
+/// The file arrives while the cutover waits for Hive's planned statements, after it has swapped the names.
+fn late_writer(workspace: &mut Workspace) {
+    workspace.hive.sql("CREATE TABLE t (id int)");
+    let directory = workspace.location("t");
+    std::fs::write(directory.join("early"), "1\n").unwrap();
+    let [old, new] = ["t", "new"].map(|name| workspace.name(name).to_string());
+    let mut cutover = workspace.command(&["migrate", &old, &new, "--to", "hive", "--cutover"]);
+    let error = std::thread::scope(|scope| {
+        let run = scope.spawn(|| error_of(&mut cutover));
+        while !run.is_finished() && workspace.location("t") == directory {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        std::fs::write(directory.join("late"), "2\n").unwrap();
+        run.join().unwrap()
+    });
+    assert_has(&error, "the names were swapped, but: a writer that takes no lock has changed the old table");
+    assert_eq!(hives_count(workspace), 1);
+    assert_eq!(workspace.hive.sql("SELECT * FROM new").len(), 2);
+}
+
+fn many_writers(workspace: &mut Workspace) {
+    workspace.sql("CREATE TABLE t (id int) PARTITIONED BY (p int)");
+    let name = workspace.name("t");
+    for operation in [Operation::Insert, Operation::Overwrite] {
+        let write = async {
+            let mut transaction = workspace.warehouse.transaction().write(&name, operation).begin().await?;
+            let plan = start_statement(&mut transaction, &name, operation).await?.share_out()?;
+            let mut shares = Vec::new();
+            for task in 0..4 {
+                let column = |value| Arc::new(Int32Array::from(vec![value])) as ArrayRef;
+                let mut writer = plan.writer(workspace.warehouse.storage(), i32::unsigned_abs(task), 0)?;
+                writer.insert(&RecordBatch::try_from_iter([("id", column(task)), ("p", column(1))])?)?;
+                shares.push(writer.finish()?);
+            }
+            start_statement(&mut transaction, &name, operation).await?.finish_with(shares).await?;
+            transaction.commit().await
+        };
+        workspace.runtime.block_on(write).unwrap();
+        workspace.hive.sql("DELETE FROM t WHERE id = 3");
+        Player::new(workspace).play("holds t [[0, 1], [1, 1], [2, 1]]");
+    }
+}
+
+async fn start_statement<'a>(
+    transaction: &'a mut hive_acid::Transaction,
+    table: &hive_acid::TableName,
+    operation: Operation,
+) -> hive_acid::Result<hive_acid::Statement<'a>> {
+    if operation == Operation::Overwrite {
+        transaction.overwrite(table).await
+    } else {
+        transaction.statement(table).await
+    }
+}

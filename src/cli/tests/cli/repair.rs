@@ -1,0 +1,100 @@
+//! `check`, `clean`, `purge` and `repair`, on a compaction whose output lacks something.
+
+use std::fs;
+
+use crate::sandbox::{Sandbox, files, json_lines};
+
+const ROWS: &str = "SELECT id FROM t ORDER BY id";
+
+/// Rows 2 and 3 are live, and row 1 is deleted.
+fn compacted(kind: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int) TBLPROPERTIES ('no_auto_compaction' = 'true')");
+    sandbox.sql("INSERT INTO t VALUES (1), (2); INSERT INTO t VALUES (3); DELETE FROM t WHERE id = 1");
+    sandbox.ok(&["compact", "t", kind]);
+    sandbox.ok(&["check", "t"]);
+    sandbox
+}
+
+#[track_caller]
+fn assert_is_found_and_repaired(sandbox: &Sandbox, detail: &str) {
+    let check = sandbox.run(&["check", "t", "--format", "jsonl"]);
+    let problem = &json_lines(&check.stdout)[0];
+    assert!(
+        check.status == 5 && problem["problem"] == "lossy-compaction" && check.stdout.contains(detail),
+        "{check:?}"
+    );
+    let before = files(&sandbox.path("w/t"));
+    for command in ["clean", "purge"] {
+        assert!(sandbox.error(&[command, "t"]).contains(detail));
+    }
+    sandbox.ok(&["repair", "t", "--dry-run"]);
+    assert_eq!(files(&sandbox.path("w/t")), before);
+
+    sandbox.ok(&["repair", "t"]);
+    sandbox.ok(&["check", "t"]);
+    sandbox.ok(&["clean", "t"]);
+    assert_eq!(sandbox.sql(ROWS), "2\n3");
+    assert_eq!(files(&sandbox.path("w/t")).len(), before.len());
+}
+
+#[test]
+fn lost_rows_and_lost_deletes_come_back() {
+    for (kind, output, rows, detail) in [
+        ("--major", "base_0000003", "", "lacks 2 of the rows"),
+        ("--minor", "delta_0000001_0000003", "", "lacks 2 of the rows"),
+        ("--minor", "delete_delta_0000001_0000003", "1\n2\n3", "lacks 1 of the deletes"),
+    ] {
+        let sandbox = compacted(kind);
+        fs::remove_file(sandbox.path("w/t").join(output).join("bucket_00000")).unwrap();
+        assert_eq!(sandbox.sql(ROWS), rows);
+        assert_is_found_and_repaired(&sandbox, detail);
+    }
+}
+
+#[test]
+fn a_later_compaction_of_a_lossy_output_is_set_aside_too() {
+    let sandbox = compacted("--minor");
+    fs::remove_file(sandbox.path("w/t/delta_0000001_0000003/bucket_00000")).unwrap();
+    sandbox.ok(&["compact", "t", "--major"]);
+    assert_is_found_and_repaired(&sandbox, "lacks 2 of the rows");
+}
+
+#[test]
+fn nothing_is_set_aside_if_the_output_has_the_only_copy_of_a_row() {
+    let sandbox = compacted("--minor");
+    let table = sandbox.path("w/t");
+    fs::remove_file(table.join("delete_delta_0000001_0000003/bucket_00000")).unwrap();
+    fs::remove_dir_all(table.join("delta_0000002_0000002_0000")).unwrap();
+    assert!(sandbox.error(&["repair", "t"]).contains("rows that are nowhere else"));
+    assert_eq!(sandbox.sql(ROWS), "1\n2\n3");
+}
+
+#[test]
+fn an_overwrite_ends_the_need_for_a_repair() {
+    let sandbox = compacted("--major");
+    fs::remove_file(sandbox.path("w/t/base_0000003/bucket_00000")).unwrap();
+    sandbox.sql("INSERT OVERWRITE TABLE t VALUES (9)");
+    sandbox.ok(&["clean", "t"]);
+    assert!(files(&sandbox.path("w/t")).iter().all(|file| file.starts_with("base_0000004/")));
+}
+
+#[test]
+fn the_rows_of_an_insert_only_table_are_counted() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int) STORED AS PARQUET; INSERT INTO t VALUES (2); INSERT INTO t VALUES (3)");
+    sandbox.ok(&["compact", "t", "--major"]);
+    fs::remove_file(sandbox.path("w/t/base_0000002/000000_0")).unwrap();
+    assert_is_found_and_repaired(&sandbox, "lacks 2 of the rows");
+}
+
+#[test]
+fn an_earlier_snapshot_fails_if_a_cleaner_has_taken_a_directory_from_its_middle() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (id int)");
+    (1..=4).for_each(|id| drop(sandbox.sql(&format!("INSERT INTO t VALUES ({id})"))));
+    sandbox.ok(&["compact", "t", "--major"]);
+    assert_eq!(sandbox.scan(&["t", "--snapshot", "3"]).len(), 3);
+    fs::remove_dir_all(sandbox.path("w/t/delta_0000002_0000002_0000")).unwrap();
+    assert!(sandbox.error(&["scan", "t", "--snapshot", "3", "--format", "jsonl"]).contains("is gone"));
+}

@@ -1,0 +1,86 @@
+//! Debezium's placeholders for unchanged values, and its decimals. The forms are those of `UnchangedToastedPlaceholder`.
+
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+use crate::stream::{rows, stream, with_table};
+
+const MARK: &str = "__debezium_unavailable_value";
+const MARK_IN_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+
+fn lines(records: impl IntoIterator<Item = Value>) -> String {
+    records.into_iter().map(|record| format!("{record}\n")).collect()
+}
+
+#[test]
+fn every_placeholder_keeps_the_stored_value_and_the_rest_is_applied() {
+    let point = json!({"wkb": "AQEAACDmEAAAAAAA/IPXl8EAAAD8g9eXwQ==", "srid": 4326});
+    let columns = [
+        ("varchar(5) NOT NULL", json!("kept"), json!(MARK)),
+        ("binary", json!("AP8="), json!(MARK_IN_BASE64)),
+        ("array<string>", json!(["red", "green"]), json!([MARK])),
+        ("array<binary>", json!(["AP8="]), json!([MARK_IN_BASE64])),
+        ("array<int>", json!([7, 8]), json!(MARK.as_bytes())),
+        ("array<double>", json!([0.5]), MARK.bytes().map(f64::from).collect()),
+        (
+            "array<string>",
+            json!(["00000000-0000-4000-8000-000000000001"]),
+            json!(["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]),
+        ),
+        ("map<string,string>", json!({"size": "L"}), json!({MARK: MARK})),
+        ("string", json!("{}"), json!(json!({MARK: MARK}).to_string())),
+        ("struct<wkb:binary,srid:int>", json!({"wkb": "AP8=", "srid": 1}), point),
+    ];
+    let types: String =
+        columns.iter().enumerate().map(|(number, column)| format!(", c{number} {}", column.0)).collect();
+    let row = |hits: i32, is_whole: bool| {
+        let mut row = json!({"id": 1, "hits": hits});
+        for (number, (_, value, placeholder)) in columns.iter().enumerate() {
+            row[format!("c{number}")] = if is_whole { value } else { placeholder }.clone();
+        }
+        row
+    };
+    for (has_envelope, records_in_a_commit) in [(true, "1"), (true, "2"), (false, "1"), (false, "9")] {
+        let sandbox = with_table(&format!("id int, hits int{types}"));
+        let records = [("c", row(1, true)), ("u", row(2, false)), ("u", row(3, false)), ("u", row(4, false))];
+        let records = records.map(|(op, row)| if has_envelope { json!({"op": op, "after": row}) } else { row });
+        let flags = ["--key", "id", "--max-records", records_in_a_commit, "--debezium"];
+        stream(&sandbox, &flags[..4 + usize::from(has_envelope)], &lines(records)).unwrap();
+        assert_eq!(sandbox.scan(&["t"]), [row(4, true)]);
+    }
+}
+
+#[test]
+fn the_value_comes_from_the_newest_of_the_row_and_the_earlier_records() {
+    let sandbox = with_table("id int, at int, big string");
+    sandbox.sql("INSERT INTO t VALUES (1, 5, 'stored'), (2, 5, 'stored')");
+    let records = [(1, 3, "replayed"), (1, 6, MARK), (2, 6, "new"), (2, 7, MARK)];
+    let records = lines(records.map(|(id, at, big)| json!({"id": id, "at": at, "big": big})));
+    stream(&sandbox, &["--key", "id", "--order-by", "at"], &records).unwrap();
+    assert_eq!(rows(&sandbox), "1,6,stored 2,7,new");
+}
+
+#[test]
+fn a_placeholder_is_refused_where_no_value_can_be_kept() {
+    let sandbox = with_table("id int, big string");
+    sandbox.sql("INSERT INTO t VALUES (1, 'stored')");
+    let update = |id| lines([json!({"id": id, "big": MARK})]);
+    assert!(stream(&sandbox, &["--key", "id"], &update(2)).unwrap_err().contains("id=2 leaves column big unchanged"));
+    let flags = ["--key", "id", "--transform", "SELECT id, upper(big) AS big FROM source"];
+    assert!(stream(&sandbox, &flags, &update(1)).unwrap_err().contains("which the transform may need"));
+    assert_eq!(rows(&sandbox), "1,stored");
+}
+
+#[test]
+fn no_column_is_made_for_what_may_be_a_decimal_in_base64() {
+    let sandbox = Sandbox::new();
+    let create = |price: &str| {
+        let record = json!({"op": "c", "after": {"id": 1, "price": price}});
+        stream(&sandbox, &["--debezium", "--key", "id", "--create"], &lines([record]))
+    };
+    for price in ["B8s=", "AYag"] {
+        assert!(create(price).unwrap_err().contains("'price' may be text, or a decimal in base64"));
+    }
+    create("19.95").unwrap();
+    assert_eq!(rows(&sandbox), "1,19.95");
+}

@@ -1,0 +1,244 @@
+//! Whether a compaction's output has the rows of the directories that it replaces. Hive's compactor can lose rows and
+//! report success, and cleaning would then remove the only copy.
+
+use std::sync::Arc;
+
+use crate::changes::is_overwrite;
+use crate::error::{ErrorKind, Result, unless_missing};
+use crate::events::DELETE;
+use crate::layout::ValidIds;
+use crate::layout::names::{DirectoryKind, DirectoryName, being_cleaned};
+use crate::layout::select::{State, View};
+use crate::metastore::Partition;
+use crate::row_set::RowSet;
+use crate::scan::file_read::FileRead;
+use crate::scan::files::PartitionFiles;
+use crate::scan::insert_only::PlainFile;
+use crate::scan::listing::{Directory, Listing};
+use crate::scan::read::Reading;
+use crate::storage::{Entry, Storage};
+use crate::table::{AcidFormat, TableSpec};
+
+/// A compaction whose output differs from its inputs.
+#[derive(Clone, Debug)]
+pub struct LossyCompaction {
+    /// Its base, or one of its delta and its delete delta.
+    pub output: Entry,
+    name: DirectoryName,
+    /// What is wrong with the output, as a sentence.
+    pub detail: String,
+}
+
+/// Compares the compactions of one partition with their inputs.
+pub struct CompactionAudit<'a> {
+    storage: &'a Storage,
+    partition: &'a Partition,
+    view: &'a View,
+    spec: &'a Arc<TableSpec>,
+    /// The committed directories, live or obsolete, from the last overwrite on.
+    directories: Vec<&'a Directory>,
+    /// Those of them that may be a compaction's output. A streaming writer's delta has such a name too, but no inputs.
+    outputs: Vec<&'a Directory>,
+    originals: &'a [Entry],
+}
+
+/// The row ids in some directories.
+#[derive(Default)]
+struct Contents {
+    written: RowSet,
+    deleted: RowSet,
+    /// The rows of an insert-only table have no ids, and can only be counted.
+    plain_rows: u64,
+}
+
+impl Contents {
+    fn live(&self) -> RowSet {
+        self.written.without(&self.deleted)
+    }
+
+    fn count(&self) -> u64 {
+        self.live().len() + self.plain_rows
+    }
+}
+
+fn name_of(directory: &Directory) -> DirectoryName {
+    directory.candidate.name
+}
+
+fn is_base(name: DirectoryName) -> bool {
+    name.kind == DirectoryKind::Base
+}
+
+/// Whether two directories are the halves of one minor compaction, or the outputs of a compaction that ran twice.
+fn is_same_compaction(left: DirectoryName, right: DirectoryName) -> bool {
+    (is_base(left), left.write_ids(), left.statement) == (is_base(right), right.write_ids(), right.statement)
+}
+
+fn replaces(output: DirectoryName, other: DirectoryName) -> bool {
+    let is_within = other.max <= output.max && (is_base(output) || !is_base(other) && output.min <= other.min);
+    is_within && !is_same_compaction(output, other)
+}
+
+impl<'a> CompactionAudit<'a> {
+    pub fn new(
+        storage: &'a Storage,
+        partition: &'a Partition,
+        listing: &'a Listing,
+        view: &'a View,
+        spec: &'a Arc<TableSpec>,
+    ) -> Result<Self> {
+        let is_committed = |directory: &&Directory| matches!(directory.state, State::Live { .. } | State::Obsolete);
+        let mut directories = Vec::from_iter(listing.directories.iter().filter(is_committed));
+        let (mut outputs, mut last_overwrite) = (Vec::new(), None);
+        for &directory in directories.iter().filter(|_| listing.has_obsolete()) {
+            let name = name_of(directory);
+            if is_base(name) && unless_missing(is_overwrite(storage, spec, directory))? == Some(true) {
+                last_overwrite = last_overwrite.max(Some(name.max));
+            } else if name.statement.is_none() && name.max <= view.write_ids.settled() {
+                outputs.push(directory);
+            }
+        }
+        let is_later = |directory: &&Directory| last_overwrite.is_none_or(|write| name_of(directory).max > write);
+        outputs.retain(is_later);
+        directories.retain(|directory| {
+            is_later(directory) || Some(name_of(directory)) == last_overwrite.map(DirectoryName::base)
+        });
+        // Our cleaner removes original files last, so once it has begun, their deletes may be gone.
+        let is_being_cleaned = listing.hidden.iter().any(|entry| being_cleaned(&entry.name).is_some());
+        let originals = if last_overwrite.is_some() || is_being_cleaned { &[] } else { listing.originals.as_slice() };
+        Ok(Self { storage, partition, view, spec, directories, outputs, originals })
+    }
+
+    /// Each compaction whose inputs are still there, and differ from its output.
+    pub fn lossy(&self) -> Result<Vec<LossyCompaction>> {
+        let mut compared: Vec<DirectoryName> = Vec::new();
+        let mut found = Vec::new();
+        for output in &self.outputs {
+            let name = name_of(output);
+            if compared.iter().any(|&other| is_same_compaction(name, other) && name.visibility == other.visibility) {
+                continue;
+            }
+            compared.push(name);
+            if let Some(detail) = self.compare(output)? {
+                found.push(LossyCompaction { output: output.entry.clone(), name, detail });
+            }
+        }
+        Ok(found)
+    }
+
+    /// The directories to set aside so that readers take the inputs of the `lossy` compactions: their outputs, and later
+    /// outputs that were made from those. There are none if a row of one of them is in no other directory.
+    pub fn to_set_aside(&self, lossy: &[LossyCompaction]) -> Result<Option<Vec<Entry>>> {
+        let is_tainted = |directory: &Directory| {
+            let name = name_of(directory);
+            self.outputs.iter().any(|output| name_of(output) == name)
+                && lossy.iter().any(|bad| is_same_compaction(name, bad.name) || replaces(name, bad.name))
+        };
+        let (tainted, sound): (Vec<&Directory>, Vec<&Directory>) =
+            self.directories.iter().partition(|directory| is_tainted(directory));
+        let last = self.view.write_ids.settled();
+        let after = self.contents(&sound, self.originals.to_vec(), 0, last)?;
+        let is_whole = match self.contents(&self.directories, self.originals.to_vec(), 0, last) {
+            Ok(now) if tainted.iter().any(|output| self.may_renumber(name_of(output), self.originals)) => {
+                now.live().without(&after.written).is_empty() || now.count() <= after.count()
+            }
+            Ok(now) => now.live().without(&after.written).is_empty() && now.plain_rows <= after.plain_rows,
+            // An output that cannot be read gives no row that its inputs lack.
+            Err(error) if error.kind() == ErrorKind::Damaged => true,
+            Err(error) => return Err(error),
+        };
+        Ok(is_whole.then(|| tainted.into_iter().map(|directory| directory.entry.clone()).collect()))
+    }
+
+    /// A rebalance, which only Hive 4 has and only for a table with no buckets, gives rows new ids. Hive's generations also
+    /// differ in the ids that they give the rows of original files.
+    fn may_renumber(&self, output: DirectoryName, originals: &[Entry]) -> bool {
+        is_base(output) && (output.visibility.is_some() && self.spec.buckets.is_none() || !originals.is_empty())
+    }
+
+    fn compare(&self, output: &Directory) -> Result<Option<String>> {
+        let name = name_of(output);
+        let among = |wanted: &dyn Fn(DirectoryName) -> bool| {
+            Vec::from_iter(self.directories.iter().copied().filter(|directory| wanted(name_of(directory))))
+        };
+        let inputs = among(&|other| replaces(name, other));
+        let mut originals = Vec::new();
+        if is_base(name) && !self.originals.is_empty() {
+            // What another tool has dropped in afterwards was no input.
+            let compacted_at = self.storage.time_of(&output.entry)?;
+            originals.extend(self.originals.iter().filter(|entry| entry.modified <= compacted_at).cloned());
+        }
+        if inputs.is_empty() && originals.is_empty() {
+            return Ok(None);
+        }
+        // A minor compaction leaves out what the base before it has already.
+        let earlier_bases = among(&|other| !is_base(name) && is_base(other) && other.max < name.max);
+        let floor = earlier_bases.into_iter().map(|base| name_of(base).max).fold(0, i64::max);
+
+        let may_renumber = self.may_renumber(name, &originals);
+        let before = match self.contents(&inputs, originals, floor, name.max) {
+            // Inputs that are damaged, or that Hive is cleaning, hold no copy to go back to.
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => return Ok(None),
+            other => other?,
+        };
+        let halves = among(&|other| is_same_compaction(name, other) && name.visibility == other.visibility);
+        match self.contents(&halves, Vec::new(), floor, name.max) {
+            Ok(after) => Ok(difference(&before, &after, is_base(name), may_renumber)),
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                Ok(Some(format!("this output cannot be read: {error}")))
+            }
+            // A cleaner has removed this output, because a later one replaces it.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What a reader would find of the writes above `floor` and up to `last`, if the partition had nothing else.
+    fn contents(&self, directories: &[&Directory], originals: Vec<Entry>, floor: i64, last: i64) -> Result<Contents> {
+        let view = View::reader(self.view.write_ids.intersect(&ValidIds::new(last, [], [])), self.view.txns.clone());
+        let directories = directories.iter().map(|&directory| directory.clone()).collect();
+        let listing = Listing { directories, originals, ..Listing::default() }.seen_by(&view);
+        let reading = Arc::new(Reading::everything(Arc::clone(self.spec), view.write_ids.clone()).keys_only());
+        let mut contents = Contents::default();
+        if !self.spec.acid.is_none_or(AcidFormat::has_row_ids) {
+            for file in PlainFile::all(self.storage, &listing, &view, &self.partition.format)? {
+                for rows in file.rows(self.storage, &reading)? {
+                    contents.plain_rows += rows?.len() as u64;
+                }
+            }
+            return Ok(contents);
+        }
+        let mut files = PartitionFiles::new(self.storage, &listing, self.spec.acid)?;
+        files.number_plain_rows(self.storage)?;
+        for mut file in files.data.into_iter().chain(files.deletes) {
+            if floor > 0 {
+                file.after = file.after.max(floor);
+            }
+            for events in FileRead::whole(file).events(self.storage, &reading)? {
+                let events = events?;
+                let operations = events.operation.clone();
+                contents.deleted.insert_all(&events.clone().retain(|event| operations[event] == DELETE)?);
+                contents.written.insert_all(&events.retain(|event| operations[event] != DELETE)?);
+            }
+        }
+        Ok(contents)
+    }
+}
+
+/// An output may have more than its inputs, since a cleaner may have removed some of those.
+fn difference(inputs: &Contents, output: &Contents, is_major: bool, may_renumber: bool) -> Option<String> {
+    let (rows_before, rows_after) = (inputs.live(), output.live());
+    let mut lost = rows_before.without(&output.written).len() + inputs.plain_rows.saturating_sub(output.plain_rows);
+    let mut revived = rows_after.len() - rows_after.without(&inputs.deleted).len();
+    if may_renumber && lost > 0 {
+        (lost, revived) = (rows_before.len().saturating_sub(rows_after.len()), 0);
+    }
+    if !is_major {
+        // The rows that these delete are in the base, or in earlier deltas.
+        revived += inputs.deleted.without(&inputs.written).without(&output.deleted).len();
+    }
+    let faults = [(lost, "rows"), (revived, "deletes")].into_iter().filter(|(count, _)| *count > 0);
+    let faults = Vec::from_iter(faults.map(|(count, what)| format!("{count} of the {what}")));
+    (!faults.is_empty())
+        .then(|| format!("this compaction's output lacks {} that its inputs have", faults.join(" and ")))
+}

@@ -1,0 +1,72 @@
+//! The placeholders that Debezium sends for a long value that an update in PostgreSQL has not changed.
+//!
+//! Each is made from the default `unavailable.value.placeholder`, to fit its column's type (`UnchangedToastedPlaceholder`).
+
+use std::sync::LazyLock;
+
+use hive_acid::load::{members, plain_name};
+use regex::bytes::Regex;
+use serde_json::Value;
+
+const MARK: &str = "__debezium_unavailable_value";
+/// The mark as text, and its bytes in base64 and in hexadecimal, which `binary.handling.mode` chooses between.
+const TEXTS: [&str; 3] =
+    [MARK, "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"];
+/// The name-based UUID of the mark.
+const UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
+/// The well-known binary of the points that stand for a geometry, a geography and a point, in base64.
+const POINTS: [&str; 3] =
+    ["AQEAACDmEAAAAAAA/IPXl8EAAAD8g9eXwQ==", "AQEAACDmEAAADCHn/f9/ZkAYQs77/39WQA==", "AQEAAAAAAAD8g9eXwQAAAPyD15fB"];
+
+/// Finds all JSON that may hold a placeholder, far faster than parsing it would.
+static SUSPECT: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+    let texts = TEXTS.into_iter().chain([UUID]).chain(POINTS).map(regex::escape);
+    let array_as_long_as_the_mark = format!(r"(?-u)\[(?:[^,\[\]]+,){{{}}}[^,\[\]]+\]", MARK.len() - 1);
+    Regex::new(&Vec::from_iter(texts.chain([array_as_long_as_the_mark])).join("|"))
+});
+
+fn is_suspect(json: &[u8]) -> bool {
+    SUSPECT.as_ref().map_or(true, |pattern| pattern.is_match(json))
+}
+
+fn is_placeholder(value: &Value) -> bool {
+    match value {
+        Value::String(text) if text.starts_with('{') => {
+            serde_json::from_str(text).is_ok_and(|hstore| is_placeholder(&hstore))
+        }
+        Value::String(text) => TEXTS.contains(&text.as_str()),
+        Value::Array(items) if let [only] = items.as_slice() => {
+            only == UUID || only.as_str().is_some_and(|text| TEXTS.contains(&text))
+        }
+        // An array of numbers, dates or times has an item for each byte of the mark. However its type spells them, they
+        // are equal just where the bytes are.
+        Value::Array(items) => {
+            let pairs = || items.iter().zip(MARK.bytes());
+            items.len() == MARK.len()
+                && pairs()
+                    .all(|(item, byte)| pairs().all(|(other, other_byte)| (item == other) == (byte == other_byte)))
+        }
+        Value::Object(members) => {
+            members.len() == 1 && value[MARK] == MARK || value["wkb"].as_str().is_some_and(|wkb| POINTS.contains(&wkb))
+        }
+        _ => false,
+    }
+}
+
+/// An object whose placeholders have been taken out.
+pub struct Stripped<'a> {
+    /// The names of the members that had one, as columns are named.
+    pub unchanged: Vec<String>,
+    /// The other members, with the JSON of each.
+    pub rest: Vec<(String, &'a [u8])>,
+}
+
+/// Gives nothing if the object has no placeholder, or is no object.
+pub fn strip(object: &[u8]) -> Option<Stripped<'_>> {
+    let has_one =
+        |json: &[u8]| is_suspect(json) && serde_json::from_slice(json).is_ok_and(|value| is_placeholder(&value));
+    let all = is_suspect(object).then(|| members(object).ok())??;
+    let (left_out, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(|(_, json)| has_one(json));
+    let unchanged = Vec::from_iter(left_out.iter().map(|(name, _)| plain_name(name)));
+    (!unchanged.is_empty()).then_some(Stripped { unchanged, rest })
+}
