@@ -71,6 +71,9 @@ fn all_pairs(workspace: &mut Workspace) {
         _ => vec![json!({})],
     };
     let is_short_tier = std::env::var_os("HIVE_ACID_SHORT_TIER").is_some();
+    if generation == Generation::Hive4 {
+        inserts_commit_side_by_side(workspace);
+    }
     let mut number = 0;
     for settings in settings {
         for (ours, hives) in [Insert, Update, Overwrite]
@@ -96,6 +99,24 @@ fn all_pairs(workspace: &mut Workspace) {
             }
         }
     }
+}
+
+/// Hive's update waits for two of our inserts. Each is then recorded as an update, and yet neither is aborted.
+fn inserts_commit_side_by_side(workspace: &mut Workspace) {
+    workspace.sql("CREATE TABLE shared (id int, v int); INSERT INTO shared VALUES (0, 0)");
+    let settings = json!({"hive.txn.xlock.write": "true"});
+    let pair = Pair { table: workspace.name("shared"), is_partitioned: false, ours: Insert, hives: Update, settings };
+    let second = workspace.runtime.block_on(open_ours(workspace, &pair)).unwrap();
+    let (mut session, first) =
+        (workspace.judge.session(), workspace.runtime.block_on(open_ours(workspace, &pair)).unwrap());
+    std::thread::scope(|scope| {
+        let hive = scope.spawn(|| session.sql_with(&HIVES.statement(Update, &pair, "0"), &pair.settings));
+        while !hive.is_finished() && locks(workspace, &pair).iter().all(|lock| lock.acquired) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        [first, second].into_iter().for_each(|insert| drop(workspace.runtime.block_on(insert.commit()).unwrap()));
+    });
+    assert_eq!(workspace.hive.sql("SELECT id FROM shared").len(), 3);
 }
 
 /// `run` tells whether Hive's statement has succeeded.

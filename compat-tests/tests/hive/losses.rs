@@ -176,6 +176,7 @@ fn late_writer(workspace: &mut Workspace) {
         run.join().unwrap()
     });
     assert_has(&error, "the names were swapped, but: a writer that takes no lock has changed the old table");
+    assert_has(&error_of(&mut cutover), "a writer that takes no lock");
     assert_eq!(hives_count(workspace), 1);
     assert_eq!(workspace.hive.sql("SELECT * FROM new").len(), 2);
 }

@@ -19,14 +19,17 @@ use crate::{Destination, MigrateOptions, Report, Source, cutover, swap};
 /// The embedded warehouse needs a moment to see that the holder of a lock has died.
 const TURN_PATIENCE: Duration = Duration::from_secs(5);
 
-/// What there is to migrate in a database: no view, and a table whose cutover was cut off under its own name.
+/// What there is to migrate in a database: no view, no remembered deletes, and a table whose cutover was cut off under its own name.
 pub async fn tables(warehouse: &Warehouse, database: &str) -> Result<Vec<TableName>> {
     let mut tables = BTreeSet::new();
     for table in warehouse.tables(database).await? {
         let name = TableName::new(database, &table)?;
-        match Registry(warehouse).is_view(&name).await? {
-            true => tracing::warn!("skipped {name}, which is a view"),
-            false => drop(tables.insert(TableName::new(database, swap::usual_name(&table))?)),
+        if Registry(warehouse).is_view(&name).await? {
+            tracing::warn!("skipped {name}, which is a view");
+        } else if Registry(warehouse).is_table_of_deleted_keys(&name).await? {
+            tracing::warn!("skipped {name}, which holds the keys that upserts have deleted");
+        } else {
+            tables.insert(TableName::new(database, swap::usual_name(&table))?);
         }
     }
     Ok(tables.into_iter().collect())

@@ -19,6 +19,7 @@ use crate::digest::Digest;
 use crate::mapping::{Shape, Style};
 
 const FORMAT: u64 = 1;
+const CUTOVER: &str = "cutover.json";
 const CLAIM: &str = "claim.json";
 const STAGED: &str = "staged";
 
@@ -71,6 +72,12 @@ pub struct Moved {
     pub files: Vec<DataFile>,
     /// In an ACID table, the write that last replaced it.
     pub write_id: Option<i64>,
+}
+
+/// What the source's partitions were read from when a cutover began its last step.
+#[derive(Serialize, Deserialize)]
+pub struct CutoverMarks {
+    pub partitions: BTreeMap<String, Mark>,
 }
 
 pub type Partitions = BTreeMap<String, Moved>;
@@ -174,7 +181,7 @@ impl State {
     pub fn create_whole(&self, file: &Location, bytes: &[u8]) -> Result<()> {
         let draft = self.staged(&format!("{}.draft", Uuid::new_v4()));
         self.storage.write_all(&draft, bytes)?;
-        self.storage.rename(&draft, file)
+        self.storage.commit_file(&draft, file)
     }
 
     fn write(&self, file: &Location, content: &impl Serialize) -> Result<()> {
@@ -205,6 +212,20 @@ impl State {
         let mut steps: Vec<Step> = self.read_each(&self.directory(), |name| name.starts_with("step-"))?;
         steps.sort_by_key(|step| std::cmp::Reverse(step.number));
         Ok(steps)
+    }
+
+    /// The file that holds the marks of the old table's partitions from before a cutover, until they have been compared.
+    pub fn cutover_file(&self) -> Location {
+        self.directory().join(CUTOVER)
+    }
+
+    pub fn begin_cutover(&self, marks: &CutoverMarks) -> Result<()> {
+        self.storage.remove(&self.cutover_file())?;
+        self.write(&self.cutover_file(), marks)
+    }
+
+    pub fn unchecked_cutover(&self) -> Result<Option<CutoverMarks>> {
+        Ok(self.read_each(&self.directory(), |name| name == CUTOVER)?.pop())
     }
 
     fn step_name(number: u64) -> String {

@@ -91,6 +91,14 @@ impl<'a> Swap<'a> {
         Ok(state.with(State::claim).await?.is_some_and(|claim| claim.source == source))
     }
 
+    /// The migration's state. It is in the new table's directory, and that table has another name once it `is_swapped`.
+    pub async fn state(&self, is_swapped: bool) -> Result<State> {
+        let name = if is_swapped { self.name } else { self.other };
+        let table =
+            self.registry().definition(name).await?.ok_or_else(|| Error::invalid(format_args!("{name} is gone")))?;
+        Ok(State { storage: self.warehouse.storage().clone(), root: true_location(&table)? })
+    }
+
     /// The source, under the name that it has after the swap.
     pub fn old_table(&self) -> Source {
         Source::Table(self.warehouse.clone(), self.other.clone())

@@ -174,10 +174,13 @@ impl Shaper {
         }
         let mut unknown = self.json.unknown_keys(objects)?;
         unknown.sort_by_key(|own| own.position);
+        // Debezium's transform that takes off the envelope can add these fields.
+        let has_field = |name: &str| self.json.knows(name) || unknown.iter().any(|field| field.key == name);
+        let is_debezium = self.is_debezium || !unknown.is_empty() && ["__op", "__deleted"].into_iter().any(has_field);
         for UnknownKey { key, position, field } in unknown {
             match self.unknown_fields {
                 _ if self.json.knows(&key) => {}
-                _ if adds && self.is_debezium && may_be_decimals(texts.iter().map(|(_, json)| json.as_ref()), &key) => {
+                _ if adds && is_debezium && may_be_decimals(texts.iter().map(|(_, json)| json.as_ref()), &key) => {
                     let fault = format!(
                         "its field '{key}' may be text, or a decimal in base64, and it has no schema to tell: name the \
                          column and its type (--schema, or with a transform --source-schema), and have Debezium send \

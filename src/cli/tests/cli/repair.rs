@@ -66,7 +66,7 @@ fn nothing_is_set_aside_if_the_output_has_the_only_copy_of_a_row() {
     let table = sandbox.path("w/t");
     fs::remove_file(table.join("delete_delta_0000001_0000003/bucket_00000")).unwrap();
     fs::remove_dir_all(table.join("delta_0000002_0000002_0000")).unwrap();
-    assert!(sandbox.error(&["repair", "t"]).contains("rows that are nowhere else"));
+    assert!(sandbox.error(&["repair", "t"]).contains("nowhere else"));
     assert_eq!(sandbox.sql(ROWS), "1\n2\n3");
 }
 
@@ -97,4 +97,18 @@ fn an_earlier_snapshot_fails_if_a_cleaner_has_taken_a_directory_from_its_middle(
     assert_eq!(sandbox.scan(&["t", "--snapshot", "3"]).len(), 3);
     fs::remove_dir_all(sandbox.path("w/t/delta_0000002_0000002_0000")).unwrap();
     assert!(sandbox.error(&["scan", "t", "--snapshot", "3", "--format", "jsonl"]).contains("is gone"));
+}
+
+#[test]
+fn what_an_overwrite_has_replaced_is_no_input_after_a_cleaner_has_stopped() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE t (id int) TBLPROPERTIES ('no_auto_compaction' = 'true'); INSERT INTO t VALUES (7), (8), (9)",
+    );
+    sandbox.sql("INSERT OVERWRITE TABLE t VALUES (2); INSERT INTO t VALUES (3); ALTER TABLE t COMPACT 'major'");
+    let table = sandbox.path("w/t");
+    fs::rename(table.join("base_0000002"), table.join("_hive_acid_txn_1_cleaning_base_0000002")).unwrap();
+    sandbox.ok(&["check", "t"]);
+    sandbox.ok(&["clean", "t"]);
+    assert_eq!(sandbox.sql(ROWS), "2\n3");
 }

@@ -53,11 +53,11 @@ fn every_placeholder_keeps_the_stored_value_and_the_rest_is_applied() {
 #[test]
 fn the_value_comes_from_the_newest_of_the_row_and_the_earlier_records() {
     let sandbox = with_table("id int, at int, big string");
-    sandbox.sql("INSERT INTO t VALUES (1, 5, 'stored'), (2, 5, 'stored')");
-    let records = [(1, 3, "replayed"), (1, 6, MARK), (2, 6, "new"), (2, 7, MARK)];
+    sandbox.sql("INSERT INTO t VALUES (1, 5, 'stored'), (2, 5, 'stored'), (3, 5, 'stored')");
+    let records = [(1, 3, "replayed"), (1, 6, MARK), (2, 6, "new"), (2, 7, MARK), (3, 7, MARK), (3, 6, "overtaken")];
     let records = lines(records.map(|(id, at, big)| json!({"id": id, "at": at, "big": big})));
     stream(&sandbox, &["--key", "id", "--order-by", "at"], &records).unwrap();
-    assert_eq!(rows(&sandbox), "1,6,stored 2,7,new");
+    assert_eq!(rows(&sandbox), "1,6,stored 2,7,new 3,7,overtaken");
 }
 
 #[test]
@@ -68,7 +68,18 @@ fn a_placeholder_is_refused_where_no_value_can_be_kept() {
     assert!(stream(&sandbox, &["--key", "id"], &update(2)).unwrap_err().contains("id=2 leaves column big unchanged"));
     let flags = ["--key", "id", "--transform", "SELECT id, upper(big) AS big FROM source"];
     assert!(stream(&sandbox, &flags, &update(1)).unwrap_err().contains("which the transform may need"));
+    let flags = ["--key", "id", "--transform", "SELECT after.id AS id, after.big AS big FROM source"];
+    let nested = lines([json!({"after": {"id": 1, "big": MARK}})]);
+    assert!(stream(&sandbox, &flags, &nested).unwrap_err().contains("which the transform may need"));
     assert_eq!(rows(&sandbox), "1,stored");
+
+    stream(
+        &sandbox,
+        &["--key", "id", "--transform", "SELECT id * 2 AS id, 'x' AS big FROM source"],
+        &lines([json!({"id": 1, "other": MARK})]),
+    )
+    .unwrap();
+    assert_eq!(rows(&sandbox), "1,stored 2,x");
 }
 
 #[test]
@@ -81,6 +92,8 @@ fn no_column_is_made_for_what_may_be_a_decimal_in_base64() {
     for price in ["B8s=", "AYag"] {
         assert!(create(price).unwrap_err().contains("'price' may be text, or a decimal in base64"));
     }
+    let flattened = lines([json!({"id": 1, "price": "B8s=", "__op": "c"})]);
+    assert!(stream(&sandbox, &["--key", "id", "--create"], &flattened).unwrap_err().contains("a decimal in base64"));
     create("19.95").unwrap();
     assert_eq!(rows(&sandbox), "1,19.95");
 }

@@ -135,3 +135,16 @@ fn a_remembered_delete_ends_with_its_time_a_purge_or_its_table() {
     sandbox.sql("DROP TABLE t");
     assert_eq!(sandbox.sql("SHOW TABLES"), "");
 }
+
+#[test]
+fn a_delete_is_remembered_after_a_tombstone_and_in_any_order_of_its_key() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (a int, b int, v int, op string)");
+    for (key, records) in [("a,b", "1,2,10,D\n1,2,,D\n"), ("b,a", "1,2,5,U\n")] {
+        sandbox.write("records.csv", format!("a,b,v,op\n{records}"));
+        sandbox.ok(&["load", "t", "records.csv", "--key", key, "--order-by", "v", "--delete-when", "op = 'D'"]);
+    }
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
+    sandbox.ok(&["migrate", "--database", "default", "./lake", "--to", "parquet"]);
+    assert!(sandbox.path("lake/t").exists() && !sandbox.path("lake/t__deletes").exists());
+}

@@ -19,7 +19,7 @@ use crate::metastore::Operation;
 use crate::predicate::{Comparison, Predicate};
 use crate::upsert::{Keys, UpsertSettings};
 
-const FORMAT_PROPERTY: &str = "hive-acid.deletes";
+pub(super) const FORMAT_PROPERTY: &str = "hive-acid.deletes";
 const FORMAT: &str = "1";
 /// When the upserts' table was created. The deletes of an earlier table of its name do not count.
 const CREATED_PROPERTY: &str = "hive-acid.deletes.table-created";
@@ -63,10 +63,10 @@ pub(super) struct DeletedKeys {
 
 impl DeletedKeys {
     pub async fn open(target: &Table, keys: &Keys, retention: Duration) -> Result<Self> {
-        let all = target.spec.fields();
-        let field = |name: String| all.iter().find(|field| field.name == name).cloned();
-        let expiry = Field::new(EXPIRY_COLUMN, Type::BigInt);
-        let fields = keys.columns().into_iter().filter_map(field).chain([expiry]).collect();
+        // They are in the table's order, so the order in which a key is given does not matter.
+        let (mut fields, wanted) = (target.spec.fields(), keys.columns());
+        fields.retain(|field| wanted.contains(&field.name));
+        fields.push(Field::new(EXPIRY_COLUMN, Type::BigInt));
         let mut deleted_keys = Self { target: target.clone(), fields, retention, table: None };
         deleted_keys.look_up(false).await.map(|()| deleted_keys)
     }
@@ -87,7 +87,7 @@ impl DeletedKeys {
             Some(table) => table,
             None if is_needed => self.create().await.map_err(|error| {
                 error
-                    .context("cannot make the table that remembers deletes (with --remember-deletes 0s none is needed)")
+                    .context("cannot make the table that remembers deletes (with hive-acid.upsert.remember-deletes=0s none is needed)")
             })?,
             None => return Ok(()),
         };
@@ -97,7 +97,9 @@ impl DeletedKeys {
         }
         let stored = table.definition.fields();
         if !stored.iter().map(|field| &field.name).eq(self.fields.iter().map(|field| &field.name)) {
-            let message = format!("{name} remembers deletes by other columns: drop it, or give --remember-deletes 0s");
+            let message = format!(
+                "{name} remembers deletes by other columns: drop it, or set hive-acid.upsert.remember-deletes=0s"
+            );
             return if is_needed { Err(Error::invalid(message)) } else { Ok(()) };
         }
         if stored != self.fields {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use twox_hash::XxHash64;
 
+use super::deleted_keys::FORMAT_PROPERTY;
 use super::{Snapshot, Table, Warehouse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::{Alteration, LockComponent, Metastore, Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
 use crate::storage::Location;
 use crate::txn::{Access, Lease, Purpose};
+use crate::upsert::DELETES_SUFFIX;
 
 /// A warehouse's tables of any kind.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +62,12 @@ impl Registry<'_> {
     /// Whether its properties say so, readable or not.
     pub async fn is_transactional(self, name: &TableName) -> Result<bool> {
         Ok(!self.is_view(name).await? && self.definition(name).await?.is_some_and(|own| own.is_on("transactional")))
+    }
+
+    /// Whether upserts into another table remember their deletes in this one.
+    pub async fn is_table_of_deleted_keys(self, name: &TableName) -> Result<bool> {
+        let definition = if name.table().ends_with(DELETES_SUFFIX) { self.definition(name).await? } else { None };
+        Ok(definition.is_some_and(|table| table.property(FORMAT_PROPERTY).is_some()))
     }
 
     /// Whether the name is that of a view.

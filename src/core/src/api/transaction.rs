@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::metastore::{Metastore, Operation, TableDefinition, TableName};
 use crate::predicate::Predicate;
 use crate::storage::Scratch;
-use crate::txn::{Access, Purpose, Txn, begin, extend, warn_waiting_overwrite};
+use crate::txn::{Access, Purpose, Txn, begin, extend, record_for_waiting_overwrites};
 
 /// Tables that a transaction uses, and how. Their locks are taken at once, so they cannot deadlock.
 #[derive(Debug)]
@@ -238,7 +238,7 @@ impl Transaction {
         (self.written, events) = blocking::run(settle).await?;
         let announce = move |metastore: &mut dyn Metastore| {
             events.iter().try_for_each(|(write, added)| metastore.notify(write, added))?;
-            writes.iter().try_for_each(|(write, partitions)| warn_waiting_overwrite(metastore, write, partitions))
+            record_for_waiting_overwrites(metastore, &writes)
         };
         client.call(announce).await
     }

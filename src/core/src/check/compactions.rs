@@ -7,7 +7,7 @@ use crate::changes::is_overwrite;
 use crate::error::{ErrorKind, Result, unless_missing};
 use crate::events::DELETE;
 use crate::layout::ValidIds;
-use crate::layout::names::{DirectoryKind, DirectoryName, being_cleaned};
+use crate::layout::names::{DirectoryKind, DirectoryName, FileName, being_cleaned};
 use crate::layout::select::{State, View};
 use crate::metastore::Partition;
 use crate::row_set::RowSet;
@@ -39,7 +39,10 @@ pub struct CompactionAudit<'a> {
     directories: Vec<&'a Directory>,
     /// Those of them that may be a compaction's output. A streaming writer's delta has such a name too, but no inputs.
     outputs: Vec<&'a Directory>,
+    /// The original files, if they are known to be inputs.
     originals: &'a [Entry],
+    /// There are original files that a base hides, and that may have been replaced before it.
+    has_other_originals: bool,
 }
 
 /// The row ids in some directories.
@@ -54,10 +57,6 @@ struct Contents {
 impl Contents {
     fn live(&self) -> RowSet {
         self.written.without(&self.deleted)
-    }
-
-    fn count(&self) -> u64 {
-        self.live().len() + self.plain_rows
     }
 }
 
@@ -98,15 +97,24 @@ impl<'a> CompactionAudit<'a> {
                 outputs.push(directory);
             }
         }
-        let is_later = |directory: &&Directory| last_overwrite.is_none_or(|write| name_of(directory).max > write);
+        // A base that a stopped run of our cleaner has hidden may have been an overwrite's.
+        let hidden = Vec::from_iter(listing.hidden.iter().filter_map(|entry| being_cleaned(&entry.name)));
+        let hidden_names = hidden.iter().filter_map(|name| DirectoryName::parse(name).ok()?);
+        let hidden_bases = hidden_names.filter(|&name| is_base(name) && !view.write_ids.is_aborted(name.max));
+        let start = hidden_bases.map(|base| base.max).chain(last_overwrite).max();
+
+        let is_later = |directory: &&Directory| start.is_none_or(|write| name_of(directory).max > write);
         outputs.retain(is_later);
         directories.retain(|directory| {
-            is_later(directory) || Some(name_of(directory)) == last_overwrite.map(DirectoryName::base)
+            is_later(directory) || is_base(name_of(directory)) && Some(name_of(directory).max) == start
         });
-        // Our cleaner removes original files last, so once it has begun, their deletes may be gone.
-        let is_being_cleaned = listing.hidden.iter().any(|entry| being_cleaned(&entry.name).is_some());
-        let originals = if last_overwrite.is_some() || is_being_cleaned { &[] } else { listing.originals.as_slice() };
-        Ok(Self { storage, partition, view, spec, directories, outputs, originals })
+        // Original files can outlast the overwrite or the deletes that have replaced their rows: our cleaner removes them
+        // last, and leaves those whose names it does not know.
+        let is_removable = |entry: &Entry| entry.is_directory || FileName::parse(&entry.name).is_some();
+        let are_inputs = start.is_none() && hidden.is_empty() && listing.originals.iter().all(is_removable);
+        let originals = if are_inputs { listing.originals.as_slice() } else { &[] };
+        let has_other_originals = !are_inputs && !listing.originals.is_empty();
+        Ok(Self { storage, partition, view, spec, directories, outputs, originals, has_other_originals })
     }
 
     /// Each compaction whose inputs are still there, and differ from its output.
@@ -127,7 +135,7 @@ impl<'a> CompactionAudit<'a> {
     }
 
     /// The directories to set aside so that readers take the inputs of the `lossy` compactions: their outputs, and later
-    /// outputs that were made from those. There are none if a row of one of them is in no other directory.
+    /// outputs that were made from those. There are none if a row or a delete of one of them is in no other directory.
     pub fn to_set_aside(&self, lossy: &[LossyCompaction]) -> Result<Option<Vec<Entry>>> {
         let is_tainted = |directory: &Directory| {
             let name = name_of(directory);
@@ -137,16 +145,15 @@ impl<'a> CompactionAudit<'a> {
         let (tainted, sound): (Vec<&Directory>, Vec<&Directory>) =
             self.directories.iter().partition(|directory| is_tainted(directory));
         let last = self.view.write_ids.settled();
+        let now = self.contents(&self.directories, self.originals.to_vec(), 0, last)?;
         let after = self.contents(&sound, self.originals.to_vec(), 0, last)?;
-        let is_whole = match self.contents(&self.directories, self.originals.to_vec(), 0, last) {
-            Ok(now) if tainted.iter().any(|output| self.may_renumber(name_of(output), self.originals)) => {
-                now.live().without(&after.written).is_empty() || now.count() <= after.count()
-            }
-            Ok(now) => now.live().without(&after.written).is_empty() && now.plain_rows <= after.plain_rows,
-            // An output that cannot be read gives no row that its inputs lack.
-            Err(error) if error.kind() == ErrorKind::Damaged => true,
-            Err(error) => return Err(error),
-        };
+        let has_base = |directories: &[&Directory]| directories.iter().any(|directory| is_base(name_of(directory)));
+        let uncovers_other_originals = self.has_other_originals && has_base(&tainted) && !has_base(&sound);
+        // A rebalance fails this too, as it must: later deletes name the ids that it has given.
+        let is_whole = now.live().without(&after.written).is_empty()
+            && after.live().without(&now.deleted).len() == after.live().len()
+            && now.plain_rows <= after.plain_rows
+            && !uncovers_other_originals;
         Ok(is_whole.then(|| tainted.into_iter().map(|directory| directory.entry.clone()).collect()))
     }
 

@@ -114,6 +114,7 @@ impl Metastore for Faulty<Box<dyn Metastore>> {
         open_compaction_txn() -> i64, begins |&txn: &i64| Some(Holder::Txn(txn));
         commit_txn(txn: i64) -> (), ends Holder::Txn(txn);
         abort_txn(txn: i64) -> (), ends Holder::Txn(txn);
+        waive_conflict_check(txn: i64) -> ();
         heartbeat(holder: Holder) -> ();
         disown(holder: Holder) -> ();
         valid_txns() -> ValidIds;

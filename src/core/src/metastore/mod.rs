@@ -139,6 +139,10 @@ pub trait Metastore: Send {
     }
     /// Fails as a conflict if the transaction is aborted, and as an unknown outcome if there is no telling.
     fn commit_txn(&mut self, txn: i64) -> Result<()>;
+    /// Lets a transaction that has only inserted commit beside updates, though it has been recorded as one.
+    fn waive_conflict_check(&mut self, _txn: i64) -> Result<()> {
+        Ok(())
+    }
     fn abort_txn(&mut self, txn: i64) -> Result<()>;
     fn heartbeat(&mut self, holder: Holder) -> Result<()>;
     /// Lets it outlive this process, for as long as heartbeats come. In Hive it does anyway.

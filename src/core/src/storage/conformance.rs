@@ -12,7 +12,7 @@ fn check_one_rename_wins(storage: &Storage, root: &Location) {
         let written = storage.write_all(&draft, &[writer]);
         start.wait();
         written.unwrap();
-        storage.rename(&draft, &commit).map(|()| writer).ok()
+        storage.commit_file(&draft, &commit).map(|()| writer).ok()
     };
     let winners: Vec<u8> = std::thread::scope(|scope| {
         let writers = Vec::from_iter((0..8).map(|writer| scope.spawn(move || try_to_commit(writer))));

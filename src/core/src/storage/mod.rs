@@ -73,6 +73,10 @@ pub trait FileSystem: Send + Sync {
     fn create_directory(&self, directory: &Location) -> Result<()>;
     /// Fails if `to` exists. What was renamed, and its new name, are durable afterwards.
     fn rename(&self, from: &Location, to: &Location) -> Result<()>;
+    /// Renames a small file to a name that other writers may be giving theirs at the same moment. Only one gets it.
+    fn commit_file(&self, draft: &Location, file: &Location) -> Result<()> {
+        self.rename(draft, file)
+    }
     /// Removes a file or a whole directory, and follows no link.
     fn remove(&self, location: &Location) -> Result<()>;
     /// Fails if it has anything in it. Where that cannot be made sure in one step, it stays.
@@ -309,6 +313,12 @@ impl Storage {
             return Err(Error::unsupported(format_args!("moving files here from {from}")).at(to));
         }
         self.file_system(from)?.rename(from, to).at(to)
+    }
+
+    /// As [`Self::rename`], for a small file whose name other writers may want too.
+    #[doc(hidden)]
+    pub fn commit_file(&self, draft: &Location, file: &Location) -> Result<()> {
+        self.file_system(draft)?.commit_file(draft, file).at(file)
     }
 
     pub(crate) fn remove_empty(&self, directory: &Location) -> Result<()> {

@@ -13,7 +13,7 @@ pub use begin::{Access, Purpose, begin};
 pub use extend::extend;
 pub use lease::{Lease, Tenure};
 pub use open::{TableView, Txn};
-pub use overwrites::warn_waiting_overwrite;
+pub use overwrites::record_for_waiting_overwrites;
 pub use wait::Readers;
 
 /// Pauses that grow, and differ between processes, so that those that collide once do not collide again.

@@ -60,29 +60,46 @@ fn lower_write(
     }
 }
 
-/// Call it just before an insert commits. An overwrite of Hive's that waits for the insert must then start again.
+/// Call it just before a commit, with each write and its partitions. An overwrite of Hive's that waits for an insert
+/// must then start again.
 ///
 /// Hive 4 takes its snapshot before its locks, and notices only an UPDATE or a DELETE that has committed meanwhile
 /// (`LatestTxnIdInConflictHandler`). `INSERT OVERWRITE TABLE t SELECT … FROM t` would wait for our rows and then drop them.
 /// So while such a statement may be waiting, the insert is recorded as an update too. That is not done otherwise, because
-/// the Metastore aborts the second of two updates of a partition.
-pub fn warn_waiting_overwrite(metastore: &mut dyn Metastore, write: &TableWrite, partitions: &[String]) -> Result<()> {
-    if write.operation != Operation::Insert || !metastore.capabilities()?.exclusive_write_locks {
+/// the Metastore then aborts an update of Hive's that is running on the same partition.
+pub fn record_for_waiting_overwrites(
+    metastore: &mut dyn Metastore,
+    writes: &[(TableWrite, Vec<String>)],
+) -> Result<()> {
+    if !metastore.capabilities()?.exclusive_write_locks {
         return Ok(());
     }
-    let may_overwrite = |lock: &HeldLock| {
-        let is_here = |name: &String| partitions.iter().any(|written| written.eq_ignore_ascii_case(name));
-        // Hive 4.0 escapes the name in a lock a second time.
-        let overlaps = lock.partition.as_ref().is_none_or(|name| is_here(name) || name.contains('%'));
-        !lock.status.acquired && !lock.mode.allows(LockMode::SharedWrite) && !lock.is_ours() && overlaps
-    };
-    if !metastore.locks(Some(&write.table))?.iter().any(may_overwrite) {
-        return Ok(());
+    let is_insert = |(write, _): &&(TableWrite, Vec<String>)| write.operation == Operation::Insert;
+    for (write, partitions) in writes.iter().filter(is_insert) {
+        if !metastore.locks(Some(&write.table))?.iter().any(|lock| may_be_waiting_overwrite(lock, partitions)) {
+            continue;
+        }
+        if partitions.is_empty() {
+            // The request records the update whether or not its lock is granted.
+            let record = LockComponent::write(&write.table, Operation::Update, LockMode::SharedRead);
+            metastore.lock(Some(write.txn), &[record])?;
+        } else {
+            metastore.record_partitions(&TableWrite { operation: Operation::Update, ..write.clone() }, partitions)?;
+        }
+        if writes.iter().all(|write| is_insert(&write)) {
+            metastore.waive_conflict_check(write.txn)?;
+        }
     }
-    if !partitions.is_empty() {
-        return metastore.record_partitions(&TableWrite { operation: Operation::Update, ..write.clone() }, partitions);
-    }
-    // The request records the update whether or not its lock is granted.
-    let record = LockComponent::write(&write.table, Operation::Update, LockMode::SharedRead);
-    metastore.lock(Some(write.txn), &[record]).map(drop)
+    Ok(())
+}
+
+/// Our overwrites take their snapshots after their locks, and need no such help.
+fn may_be_waiting_overwrite(lock: &HeldLock, partitions: &[String]) -> bool {
+    // Hive 4.0 escapes the name in a lock a second time.
+    let may_be_written =
+        |name: &String| name.contains('%') || partitions.iter().any(|written| written.eq_ignore_ascii_case(name));
+    !lock.status.acquired
+        && !lock.mode.allows(LockMode::SharedWrite)
+        && !lock.is_ours()
+        && lock.partition.as_ref().is_none_or(may_be_written)
 }

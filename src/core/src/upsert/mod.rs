@@ -12,4 +12,4 @@ mod unchanged;
 pub use follow::Follower;
 pub use keys::Keys;
 pub use pending::{Pending, Verdict};
-pub use settings::{KeyScope, UpsertSettings};
+pub use settings::{DELETES_SUFFIX, KeyScope, UpsertSettings};

@@ -12,6 +12,8 @@ use crate::layout::RowId;
 
 /// What the map takes for a record, besides its key and its rank.
 const ENTRY_BYTES: usize = 216;
+/// The values that records leave out are long ones, and a batch holds less than 2 GiB.
+const PARTIAL_BATCH_ROWS: usize = 1024;
 
 /// The record of one key that has beaten the others.
 struct Winner {
@@ -36,6 +38,17 @@ impl Winner {
             _ if self.deletes => Source::Deleted,
             Some((_, source)) => source.clone(),
             None => Source::Record { place: self.place, rank: self.rank.clone() },
+        }
+    }
+
+    /// A record that loses to this one can still have the newest value of a column that this one leaves unchanged.
+    fn take_newer_values(&mut self, place: Place, rank: &[u8], has_value: impl Fn(usize) -> bool) {
+        for (_, source) in self.unchanged.iter_mut().filter(|(column, _)| has_value(*column)) {
+            match source {
+                Source::Record { rank: newer, .. } if rank < newer.as_slice() => {}
+                Source::Deleted => {}
+                _ => *source = Source::Record { place, rank: rank.to_vec() },
+            }
         }
     }
 
@@ -82,13 +95,24 @@ impl Pending {
         for row in 0..rows.num_rows() {
             encoded.key(row, &mut key);
             let (rank, deletes) = (encoded.rank(row), deletes.is_some_and(|all| all.is_valid(row) && all.value(row)));
-            let (forces, before) = (deletes && is_unranked(row), self.winners.get(&key));
-            let rival = before.map(|own| &own.rank).or_else(|| self.tombstones.get(&key));
-            if !forces && rival.is_some_and(|rival| rank < rival.as_slice()) {
-                continue;
-            }
-            let (place, is_forced) = ((self.batches.len(), row), forces || before.is_some_and(|own| own.is_forced));
+            let (place, forces) = ((self.batches.len(), row), deletes && is_unranked(row));
             let left_out = unchanged.iter().filter(|(_, mask)| !deletes && mask.is_valid(row) && mask.value(row));
+            match self.winners.get_mut(&key) {
+                // The earlier delete stays the winner, because its ordering value is the one to remember.
+                Some(before) if forces && before.is_ranked_delete => {
+                    before.is_forced = true;
+                    continue;
+                }
+                Some(before) if !forces && rank < before.rank.as_slice() => {
+                    let has_value = |column: usize| !deletes && left_out.clone().all(|(other, _)| *other != column);
+                    before.take_newer_values(place, rank, has_value);
+                    continue;
+                }
+                None if !forces && self.tombstones.get(&key).is_some_and(|delete| rank < delete.as_slice()) => continue,
+                _ => {}
+            }
+            let before = self.winners.get(&key);
+            let is_forced = forces || before.is_some_and(|before| before.is_forced);
             let source = |column: usize| before.map_or(Source::Table, |before| before.source_of(column));
             let winner = Winner {
                 place,
@@ -211,7 +235,7 @@ impl Pending {
                 batches[batch].schema_ref().field(column).name()
             )));
         }
-        for records in partial.chunk_by(|left, right| left.place.0 == right.place.0) {
+        for records in partial.chunks(PARTIAL_BATCH_ROWS) {
             verdict.new_rows.push(complete(records, &batches, &fetched)?);
         }
         Ok(verdict)

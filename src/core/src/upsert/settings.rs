@@ -16,6 +16,7 @@ const DELETE_WHEN: &str = "hive-acid.upsert.delete-when";
 const KEY_SCOPE: &str = "hive-acid.upsert.key-scope";
 const COPY_ON_WRITE: &str = "hive-acid.upsert.copy-on-write";
 const REMEMBER_DELETES: &str = "hive-acid.upsert.remember-deletes";
+pub const DELETES_SUFFIX: &str = "__deletes";
 const A_WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Where a key has at most one row.
@@ -99,7 +100,7 @@ impl UpsertSettings {
 
     /// The name of the ACID table in which upserts into `table` remember their deletes.
     pub fn table_of_deletes(table: &TableName) -> Result<TableName> {
-        TableName::new(table.database(), &format!("{}__deletes", table.table()))
+        TableName::new(table.database(), &format!("{}{DELETES_SUFFIX}", table.table()))
     }
 
     /// How long a delete is remembered, if it is.

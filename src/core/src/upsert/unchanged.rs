@@ -49,7 +49,8 @@ pub fn complete(records: &[PartialRecord], waiting: &[RecordBatch], fetched: &[R
     let schema = waiting[0].schema();
     let mut columns = Vec::new();
     for (column, field) in schema.fields().iter().enumerate() {
-        let arrays = waiting.iter().chain(fetched).filter_map(|rows| rows.column_by_name(field.name()));
+        let of_table = fetched.iter().filter_map(|rows| rows.column_by_name(field.name()));
+        let arrays = waiting.iter().map(|rows| rows.column(column)).chain(of_table);
         let arrays: Vec<&dyn Array> = arrays.map(AsRef::as_ref).collect();
         let places = Vec::from_iter(records.iter().map(|record| record.place_of(column, waiting.len())));
         columns.push(interleave(&arrays, &places)?);

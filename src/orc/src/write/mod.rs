@@ -4,6 +4,7 @@ mod bloom;
 mod bytes_rle;
 mod column;
 mod copy;
+mod decoded_size;
 mod dictionary;
 mod integer_rle;
 mod numbers;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use column::{ColumnEncoder, EncodedColumn};
+use decoded_size::{MOST_IN_A_ROW, MOST_IN_A_STRIPE, decoded_size};
 use output::Output;
 use prost::Message;
 
@@ -93,6 +95,8 @@ pub struct Writer {
     root: ColumnEncoder,
     /// Rows in the stripe that is still open.
     open_rows: usize,
+    /// What those rows will take in a reader.
+    open_decoded_size: usize,
     stripes: Vec<proto::StripeInformation>,
     stripe_ends: Vec<u64>,
     stripe_statistics: Vec<proto::StripeStatistics>,
@@ -131,6 +135,7 @@ impl Writer {
             options,
             root,
             open_rows: 0,
+            open_decoded_size: 0,
             stripes: Vec::new(),
             stripe_ends: Vec::new(),
             stripe_statistics: Vec::new(),
@@ -154,12 +159,24 @@ impl Writer {
         let mut written = 0;
         while written < rows.len() {
             let into_group = self.open_rows.checked_rem(stride).unwrap_or(self.open_rows);
+            let room = if stride == 0 { SLICE_ROWS } else { SLICE_ROWS.min(stride - into_group) };
+            let mut slice = rows.slice(written, room.min(rows.len() - written));
+            while slice.len() > 1 && decoded_size(&slice) > MOST_IN_A_STRIPE {
+                slice = slice.slice(0, slice.len() / 2);
+            }
+            let (count, size) = (slice.len(), decoded_size(&slice));
+            if size > MOST_IN_A_ROW {
+                return Err(Error::Unsupported("a row that takes more than 1.75 GiB in memory".into()));
+            }
+            if self.open_rows > 0 && self.open_decoded_size + size > MOST_IN_A_STRIPE {
+                self.end_stripe();
+                continue;
+            }
             if into_group == 0 {
                 self.root.start_group();
             }
-            let room = if stride == 0 { SLICE_ROWS } else { SLICE_ROWS.min(stride - into_group) };
-            let count = room.min(rows.len() - written);
-            self.root.write(&rows.slice(written, count))?;
+            self.root.write(&slice)?;
+            self.open_decoded_size += size;
             written += count;
             self.open_rows += count;
             if self.buffered_bytes() >= self.options.stripe_size {
@@ -231,6 +248,7 @@ impl Writer {
         let footer_length = self.append_message(&footer);
 
         let rows = std::mem::take(&mut self.open_rows) as u64;
+        self.open_decoded_size = 0;
         self.add_stripe(offset, [data_start - offset, data_length, footer_length], rows, statistics);
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, ListArray, RecordBatch};
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, ListArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use hive_acid_orc::{FileTail, Form, ReadOptions, Type, WriteOptions, Writer, read_bytes};
@@ -128,4 +128,17 @@ fn a_footer_that_is_too_large_only_for_its_string_bounds_is_read_without_them() 
     let user_metadata = nested(5, &[nested(2, &[vec![0; 65 << 20]])]);
     let error = parse([types(&[7]), user_metadata].concat()).unwrap_err().to_string();
     assert!(error.contains("a footer of more than 64 MiB"), "{error}");
+}
+
+/// By their average size, the reader would put all 270 long strings, of 2.1 GiB in all, into one batch.
+#[test]
+fn long_strings_that_lie_together_can_be_read() {
+    let batch = |values: BinaryArray| RecordBatch::try_from_iter([("s", Arc::new(values) as ArrayRef)]).unwrap();
+    let long = batch(BinaryArray::from_iter_values([vec![b'a'; 8 << 20]]));
+    let mut writer = Writer::new("struct<s:binary>".parse().unwrap(), WriteOptions::default()).unwrap();
+    (0..270).for_each(|_| writer.write(&long).unwrap());
+    writer.write(&batch(BinaryArray::from_iter_values([b"b"; 50_000]))).unwrap();
+
+    let batches = read_bytes(writer.finish().into(), &[&[]], &ReadOptions::default()).unwrap();
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 50_270);
 }

@@ -13,6 +13,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use debezium::may_be_decimals;
+use hive_acid::load::{members, plain_name};
 use hive_acid::{Field, Result};
 use kind::{Kind, write_key, write_text};
 
@@ -87,21 +88,27 @@ impl Decoder {
         }))
     }
 
-    /// In an upsert, names the members that have one of Debezium's placeholders in [`UNCHANGED`], and leaves them out.
+    /// In an upsert, names the members that have one of Debezium's placeholders in [`UNCHANGED`], and leaves them out. A
+    /// transform cannot be told that a value is unchanged, so it must not read such a member.
     fn without_placeholders<'a>(&self, object: Json<'a>) -> Result<Json<'a>, String> {
-        let stripped = if self.key.is_empty() { None } else { placeholders::strip(&object) };
-        let Some(placeholders::Stripped { unchanged, rest }) = stripped else { return Ok(object) };
-        let mut json = "{".to_owned();
-        write_key(UNCHANGED, &mut json);
-        write_text(&unchanged.join(","), &mut json);
+        if self.key.is_empty() {
+            return Ok(object);
+        }
         if let Some(query) = &self.transform {
-            if let Some(name) = unchanged.iter().find(|name| query.contains('*') || query.contains(name.as_str())) {
+            let is_needed = |(name, json): &(String, &[u8])| placeholders::is_within(json) && may_read(query, name);
+            let all = if placeholders::is_within(&object) { members(&object)? } else { Vec::new() };
+            if let Some((name, _)) = all.into_iter().find(is_needed) {
                 return Err(format!(
-                    "the source has not sent the value of {name}, which the transform may need: give its table REPLICA \
+                    "the source has left a value out of {name}, which the transform may need: give its table REPLICA \
                      IDENTITY FULL"
                 ));
             }
-            json.truncate(1);
+        }
+        let Some(placeholders::Stripped { unchanged, rest }) = placeholders::strip(&object) else { return Ok(object) };
+        let mut json = "{".to_owned();
+        if self.transform.is_none() {
+            write_key(UNCHANGED, &mut json);
+            write_text(&unchanged.join(","), &mut json);
         }
         for (name, value) in rest {
             json.extend((json.len() > 1).then_some(','));
@@ -146,6 +153,16 @@ impl Decoder {
             }
         }))
     }
+}
+
+/// Whether a query, in lower case, has the name of this field or a wildcard. A `*` after an operand is a multiplication.
+fn may_read(query: &str, field: &str) -> bool {
+    let is_wildcard = |(at, _): (usize, &str)| {
+        ["select", "distinct", "all", ",", ".", "("].iter().any(|before| query[..at].trim_end().ends_with(before))
+    };
+    let mut words = query.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let column = plain_name(field);
+    words.any(|word| word == column) || query.match_indices('*').any(is_wildcard)
 }
 
 fn deleting(object: &[u8]) -> Result<Json<'static>, String> {

@@ -53,6 +53,14 @@ fn is_placeholder(value: &Value) -> bool {
     }
 }
 
+/// Whether a placeholder is anywhere in this JSON, at any depth.
+pub fn is_within(json: &[u8]) -> bool {
+    fn holds_one(value: &Value) -> bool {
+        is_placeholder(value) || value.as_object().is_some_and(|members| members.values().any(holds_one))
+    }
+    is_suspect(json) && serde_json::from_slice(json).is_ok_and(|value| holds_one(&value))
+}
+
 /// An object whose placeholders have been taken out.
 pub struct Stripped<'a> {
     /// The names of the members that had one, as columns are named.

@@ -270,7 +270,12 @@ impl Snapshot {
     async fn find_lossy_compactions(&self, partitions: Vec<(Partition, Listing)>) -> Result<Vec<(Location, Error)>> {
         let Self { storage, view, spec, .. } = self.clone();
         let audit = move |(partition, listing): (Partition, Listing)| {
-            let lossy = CompactionAudit::new(&storage, &partition, &listing, &view, &spec)?.lossy()?;
+            let lossy = match CompactionAudit::new(&storage, &partition, &listing, &view, &spec)?.lossy() {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return Ok(Some((partition.location, error.context("its compaction cannot be checked"))));
+                }
+                other => other?,
+            };
             Ok(lossy.into_iter().next().map(|lossy| {
                 let error = Error::damaged(format_args!("{}: run `hive-acid repair`", lossy.detail));
                 (partition.location, error.at(lossy.output.location))

@@ -1,14 +1,21 @@
 //! Setting aside the output of a compaction that has lost rows, so that readers take its inputs again.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Protocol;
 use crate::api::{Snapshot, Table};
 use crate::blocking;
 use crate::check::CompactionAudit;
-use crate::error::{Error, ErrorKind, Result, unless_missing};
+use crate::error::{Error, ErrorKind, Result};
 use crate::layout::names::set_aside_directory;
 use crate::metastore::Partition;
 use crate::scan::listing::Listing;
 use crate::storage::Location;
 use crate::txn::Purpose;
+
+/// How long Hive's cleaner is given to get from listing a partition to removing its first directory.
+const CLEANERS_HEAD_START: Duration = Duration::from_secs(2);
 
 /// How to repair.
 #[derive(Clone, Debug, Default)]
@@ -50,23 +57,39 @@ impl Table {
         partitions.dedup();
         let turn = table.take_turn(self.warehouse.settings.lock_timeout).await?;
         let snapshot = table.snapshot_of(Some(partitions), Purpose::Alone).await?;
+        let listings = snapshot.listings().await?.into_iter().map(|(_, listing)| listing);
+        let before = listings.flat_map(|listing| listing.directories).map(|directory| directory.entry.location);
+        let before = Vec::from_iter(before);
         let repairs = snapshot.repairs().await?;
         snapshot.confirm().await?;
         let storage = snapshot.storage.clone();
         let set_aside = move || {
-            for Repair { location, kept_at, .. } in &repairs {
-                // Hive 4's cleaner takes no lock, and may have removed an output that a later one replaces.
-                unless_missing(storage.rename(location, kept_at))?;
-            }
-            Ok(repairs)
+            repairs.iter().try_for_each(|repair| storage.rename(&repair.location, &repair.kept_at)).map(|()| repairs)
         };
         let repairs = blocking::run(set_aside).await?;
+        if self.warehouse.protocol() == Protocol::Queue {
+            snapshot.undo_if_cleaned(before, repairs.clone()).await?;
+        }
         snapshot.close().await?;
         turn.release().await.map(|()| repairs)
     }
 }
 
 impl Snapshot {
+    /// Hive 4's cleaner takes no lock. If it has listed the partition before the repair, it goes on to remove the inputs.
+    async fn undo_if_cleaned(&self, before: Vec<Location>, repairs: Vec<Repair>) -> Result<()> {
+        tokio::time::sleep(CLEANERS_HEAD_START).await;
+        let directories = self.listings().await?.into_iter().flat_map(|(_, listing)| listing.directories);
+        let set_aside = repairs.iter().map(|repair| repair.location.clone());
+        let known: BTreeSet<Location> =
+            directories.map(|directory| directory.entry.location).chain(set_aside).collect();
+        let Some(gone) = before.into_iter().find(|location| !known.contains(location)) else { return Ok(()) };
+        let storage = self.storage.clone();
+        blocking::run(move || repairs.iter().try_for_each(|repair| storage.rename(&repair.kept_at, &repair.location)))
+            .await?;
+        Err(Error::damaged("Hive's cleaner has removed this input meanwhile, so the repair was undone").at(gone))
+    }
+
     async fn repairs(&self) -> Result<Vec<Repair>> {
         let snapshot = self.clone();
         let of_partition = move |(partition, listing)| repairs_of(&snapshot, &partition, &listing);
@@ -83,7 +106,7 @@ fn repairs_of(snapshot: &Snapshot, partition: &Partition, listing: &Listing) -> 
     storage.check_atomic_rename(&partition.location, "repairing")?;
     let Some(outputs) = audit.to_set_aside(&lossy)? else {
         let message = format!(
-            "{}, but it also has rows that are nowhere else, so nothing was repaired: copy the partition's directory \
+            "{}, but it also has rows or deletes that are nowhere else, so nothing was repaired: copy the partition's directory \
              before anyone cleans it",
             first.detail
         );

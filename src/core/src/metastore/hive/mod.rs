@@ -14,6 +14,7 @@ pub mod sasl;
 pub mod tls;
 mod transport;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,6 +62,7 @@ impl Connector for HiveConnector {
             identity,
             stub,
             capabilities: None,
+            unchecked: BTreeSet::new(),
         }))
     }
 
@@ -83,6 +85,8 @@ struct HiveMetastore {
     /// Gone after a failure, until the next call connects again.
     stub: Option<Stub>,
     capabilities: Option<Capabilities>,
+    /// The transactions that are to commit without the check for conflicts.
+    unchecked: BTreeSet<i64>,
 }
 
 impl HiveMetastore {
@@ -339,9 +343,10 @@ impl Metastore for HiveMetastore {
     }
 
     fn commit_txn(&mut self, txn: i64) -> Result<()> {
+        let is_unchecked = self.unchecked.remove(&txn);
         let mut commit = || {
             // Hive 4 checks for conflicts only when this flag is false.
-            self.once(|stub| match stub.commit_txn(wire::CommitTxnRequest::new(txn, false)) {
+            self.once(|stub| match stub.commit_txn(wire::CommitTxnRequest::new(txn, is_unchecked)) {
                 Err(thrift::Error::User(exception)) if exception.is::<wire::NoSuchTxnException>() => Ok(false),
                 other => other.map(|()| true),
             })
@@ -364,6 +369,11 @@ impl Metastore for HiveMetastore {
                 Err(error) => Err(unknown(&error)),
             },
         }
+    }
+
+    fn waive_conflict_check(&mut self, txn: i64) -> Result<()> {
+        self.unchecked.insert(txn);
+        Ok(())
     }
 
     fn abort_txn(&mut self, txn: i64) -> Result<()> {

@@ -21,8 +21,6 @@ use crate::storage::{missing, taken};
 /// Keeps an empty directory. Hadoop's own marker ends in a slash, which the client cannot write.
 const MARKER: &str = "_directory";
 const PART_BYTES: usize = 8 << 20;
-/// A larger file is taken to hold rows. No other writer has its name, so the server may copy it.
-const LARGEST_COMMIT: u64 = 256 << 20;
 const PARALLEL_REQUESTS: usize = 8;
 
 #[derive(Clone)]
@@ -72,24 +70,6 @@ impl S3 {
 
     fn length(&self, file: &Location) -> Result<Option<u64>> {
         super::unless_missing(self.at(file, async |store, key| Ok(store.head(&key).await?.size)))
-    }
-
-    /// A commit to a Delta log, to Iceberg's metadata or to a migration's state is the rename of a file, and of two writers
-    /// only one may get the name. A copy takes no such condition, so the file is put again with `If-None-Match`.
-    fn rename_file(&self, from: &Location, length: u64, to: &Location) -> Result<()> {
-        // Some servers ignore the condition.
-        if self.length(to)?.is_some() {
-            return Err(taken());
-        }
-        let target = key(to)?;
-        if length > LARGEST_COMMIT || !self.has_conditional_puts {
-            return self.at(from, async move |store, key| store.rename(&key, &target).await);
-        }
-        self.at(from, async move |store, key| {
-            let bytes = store.get(&key).await?.bytes().await?;
-            store.put_opts(&target, bytes.into(), PutMode::Create.into()).await?;
-            store.delete(&key).await
-        })
     }
 
     /// The first `most` objects below a directory, at any depth.
@@ -147,10 +127,12 @@ impl FileSystem for S3 {
         if !self.below(to, 1)?.is_empty() {
             return Err(taken());
         }
-        if let Some(length) = self.length(from)?
-            && self.below(from, 1)?.is_empty()
-        {
-            return self.rename_file(from, length, to);
+        if self.length(from)?.is_some() && self.below(from, 1)?.is_empty() {
+            if self.length(to)?.is_some() {
+                return Err(taken());
+            }
+            let target = key(to)?;
+            return self.at(from, async |store, key| store.rename(&key, &{ target }).await);
         }
         let (objects, source) = (self.below(from, usize::MAX)?, key(from)?);
         if objects.is_empty() {
@@ -170,6 +152,29 @@ impl FileSystem for S3 {
             self.bridge.run(futures::future::try_join_all(copies), from_s3)?;
         }
         self.remove(from)
+    }
+
+    /// A copy takes no condition, so the draft's bytes are put again, with `If-None-Match`.
+    fn commit_file(&self, draft: &Location, file: &Location) -> Result<()> {
+        if !self.has_conditional_puts {
+            return self.rename(draft, file);
+        }
+        // Some servers ignore the condition.
+        if self.length(file)?.is_some() {
+            return Err(taken());
+        }
+        let target = key(file)?;
+        self.at(draft, async move |store, key| {
+            let bytes = store.get(&key).await?.bytes().await?;
+            if let Err(error) = store.put_opts(&target, bytes.clone().into(), PutMode::Create.into()).await {
+                // The client sends a put again if its answer is lost, and the second then finds the first.
+                let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
+                if !is_taken || store.get(&target).await?.bytes().await? != bytes {
+                    return Err(error);
+                }
+            }
+            store.delete(&key).await
+        })
     }
 
     fn remove(&self, location: &Location) -> Result<()> {
