@@ -220,6 +220,7 @@ impl State {
     }
 
     pub fn begin_cutover(&self, marks: &CutoverMarks) -> Result<()> {
+        self.storage.create_directory(&self.directory().join(STAGED))?;
         self.storage.remove(&self.cutover_file())?;
         self.write(&self.cutover_file(), marks)
     }
