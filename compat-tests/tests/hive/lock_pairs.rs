@@ -68,7 +68,9 @@ fn all_pairs(workspace: &mut Workspace) {
     let generation = workspace.generation();
     let settings = match generation {
         Generation::Hive4 => Vec::from(["false", "true"].map(|value| json!({"hive.txn.xlock.write": value}))),
-        _ => vec![json!({})],
+        // A plain fetch on Hive 2 would release its locks before it reads.
+        Generation::Hive2 => vec![json!({"hive.fetch.task.conversion": "none"})],
+        Generation::Hive3 => vec![json!({})],
     };
     let is_short_tier = std::env::var_os("HIVE_ACID_SHORT_TIER").is_some();
     if generation == Generation::Hive4 {
@@ -146,12 +148,17 @@ fn check(workspace: &mut Workspace, pair: &Pair, run: fn(&mut Workspace, &Pair) 
     assert!(in_either_order.contains(&json!(found)), "{pair:?} left {found:?}");
 }
 
-/// The Metastore may abort Hive's update if it has met one of ours, and Hive's overwrite if it has waited for us. Nothing
-/// else may fail.
-fn has_succeeded(pair: &Pair, outcome: Result<Vec<Value>, String>) -> bool {
+/// The Metastore may abort Hive's update if it has met one of ours, and Hive's overwrite if it has waited for us. Hive 3.1.3
+/// fails a reader that has waited for a table's first base, whoever writes it. Nothing else may fail.
+fn has_succeeded(generation: Generation, pair: &Pair, outcome: Result<Vec<Value>, String>) -> bool {
     let may_conflict = pair.ours >= Update && pair.hives >= Update || pair.hives == Overwrite;
     let is_conflict = |error: &String| may_conflict && error.contains("write conflict");
-    outcome.inspect_err(|error| assert!(is_conflict(error), "{pair:?}: {error}")).is_ok()
+    let is_hive_3s_fault = |error: &String| {
+        generation == Generation::Hive3
+            && (pair.ours, pair.hives) == (Overwrite, Read)
+            && error.contains("Not enough history")
+    };
+    outcome.inspect_err(|error| assert!(is_conflict(error) || is_hive_3s_fault(error), "{pair:?}: {error}")).is_ok()
 }
 
 fn locks(workspace: &Workspace, pair: &Pair) -> Vec<hive_acid::LockInfo> {
@@ -168,7 +175,7 @@ fn ours_first(workspace: &mut Workspace, pair: &Pair) -> bool {
             std::thread::sleep(Duration::from_millis(50));
         }
         workspace.runtime.block_on(transaction.commit()).unwrap();
-        has_succeeded(pair, hive.join().unwrap())
+        has_succeeded(workspace.generation(), pair, hive.join().unwrap())
     })
 }
 
@@ -185,7 +192,7 @@ fn hives_first(workspace: &mut Workspace, pair: &Pair) -> bool {
             std::thread::sleep(Duration::from_millis(20));
         }
         workspace.sql(&OURS.statement(pair.ours, pair, "0"));
-        has_succeeded(pair, hive.join().unwrap())
+        has_succeeded(workspace.generation(), pair, hive.join().unwrap())
     })
 }
 
