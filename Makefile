@@ -1,4 +1,5 @@
-IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite
+# No trial of the short tier runs on Hive 4.2.
+IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite $(if $(HIVE_ACID_SHORT_TIER),,4.2)
 SEEDS ?= 100..140
 FUZZ_SECONDS ?= 600
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
@@ -62,7 +63,7 @@ set-up: packages
 packages:
 	@setup/packages compiler python java docker test-tools
 
-images: packages ## Build the images of Hive 2.3, 3.1, 4.1 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
+images: packages ## Build the images of Hive 2.3, 3.1, 4.1, 4.2 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
 	@setup/with-docker docker/build-images $(IMAGES)
 
 readers:

@@ -9,7 +9,7 @@ use crate::steps::Player;
 use crate::workspace::Workspace;
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
-const PLACES: [&str; 5] = ["hdfs", "kerberos", "libhdfs", "s3", "own-cluster"];
+const PLACES: [&str; 6] = ["hive-4.2", "hdfs", "kerberos", "libhdfs", "s3", "own-cluster"];
 
 #[derive(Clone)]
 pub enum Limit {
@@ -25,7 +25,7 @@ pub struct Script {
     /// Its row in the compatibility matrix.
     pub feature: String,
     pub limits: BTreeMap<Generation, Limit>,
-    /// Where it runs, besides a local file system.
+    /// Where it runs, besides Hive 2.3, 3.1 and 4.1 on a local file system.
     places: Vec<String>,
     /// Where our code takes another path, so that `make test` runs it there too.
     differs: Vec<String>,

@@ -23,7 +23,7 @@ import org.apache.thrift.server.TThreadPoolServer;
 import org.apache.thrift.transport.TTransportFactory;
 import org.apache.thrift.transport.layered.TFramedTransport;
 
-/** What the judge does differently on Hive 4.1. */
+/** What the judge does differently on Hive 4.1 and 4.2. */
 final class Generation {
   private Generation() {}
 

@@ -23,6 +23,8 @@ pub type Workspace<'a> = hive_acid_suite::workspace::Workspace<'a, Judge>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Setup {
     Local(Generation),
+    /// Hive 4.2, on a local file system. It takes the steps of Hive 4.1, in the scenarios that name it.
+    Hive42,
     Hdfs,
     Kerberos,
     /// As `Kerberos`, through Hadoop's own client.
@@ -31,10 +33,11 @@ pub enum Setup {
 }
 
 impl Setup {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Local(Generation::Hive2),
         Self::Local(Generation::Hive3),
         Self::Local(Generation::Hive4),
+        Self::Hive42,
         Self::Hdfs,
         Self::Kerberos,
         Self::Libhdfs,
@@ -42,14 +45,22 @@ impl Setup {
     ];
 
     pub fn generation(self) -> Generation {
-        if let Self::Local(generation) = self { generation } else { Generation::Hive3 }
+        match self {
+            Self::Local(generation) => generation,
+            Self::Hive42 => Generation::Hive4,
+            _ => Generation::Hive3,
+        }
+    }
+
+    fn image_tag(self) -> String {
+        if self == Self::Hive42 { "4.2".to_owned() } else { self.generation().to_string() }
     }
 }
 
 impl std::fmt::Display for Setup {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Local(generation) => write!(f, "hive-{generation}"),
+            Self::Local(_) | Self::Hive42 => write!(f, "hive-{}", self.image_tag()),
             other => f.write_str(&format!("{other:?}").to_lowercase()),
         }
     }
@@ -130,11 +141,10 @@ impl Judge {
     }
 
     fn start(setup: Setup, mut containers: Containers) -> Result<Self, String> {
-        let tag = setup.generation().to_string();
-        let cluster =
-            (!matches!(setup, Setup::Local(_))).then(|| Cluster::start(&mut containers, setup)).transpose()?;
+        let is_local = matches!(setup, Setup::Local(_) | Setup::Hive42);
+        let cluster = (!is_local).then(|| Cluster::start(&mut containers, setup)).transpose()?;
         let variables = cluster.as_ref().map(Cluster::hives_variables).unwrap_or_default();
-        let ports = containers.start("judge", &tag, &[], &variables)?;
+        let ports = containers.start("judge", &setup.image_tag(), &[], &variables)?;
         let judge = Self { setup, ports, cluster, containers, database_suffix: String::new(), must_stop: false.into() };
         judge.cluster.iter().for_each(|cluster| cluster.name_metastore(&judge));
         Ok(judge)

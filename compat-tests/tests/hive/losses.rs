@@ -13,7 +13,7 @@ use hive_acid_suite::steps::Player;
 use hive_acid_suite::workspace::json_lines;
 use serde_json::json;
 
-use crate::judge::Setup::{Hdfs, Local, S3};
+use crate::judge::Setup::{Hdfs, Hive42, Local, S3};
 use crate::judge::{Judge, Setup, Workspace};
 use crate::probes::{assert_has, error_of, hives_count};
 use crate::relay::Relay;
@@ -27,7 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario(
             "min-history",
             "Read: a snapshot is whole, or fails, under the cleaner's setting that is Hive 4.2's default",
-            &[Local(Hive4)],
+            &[Local(Hive4), Hive42],
             min_history,
         ),
         scenario(
@@ -63,10 +63,16 @@ fn snapshot_through(workspace: &Workspace, warehouse: &Warehouse, table: &str) -
     workspace.runtime.block_on(take).unwrap()
 }
 
-/// The setting is read when a Metastore starts, so this scenario has a Hive to itself.
-fn min_history(_: &mut Workspace) {
+/// Hive 4.1 reads the setting when its Metastore starts, so there this scenario has a Hive to itself.
+fn min_history(workspace: &mut Workspace) {
+    if workspace.judge.setup == Hive42 {
+        return read_across_a_cleaning(workspace);
+    }
     let judge = Judge::start_with_site(Local(Hive4), "metastore.txn.use.minhistorywriteid=true").unwrap();
-    let workspace = &mut judge.workspace("min-history");
+    read_across_a_cleaning(&mut judge.workspace("min-history"));
+}
+
+fn read_across_a_cleaning(workspace: &mut Workspace) {
     // Without an older aborted transaction, Hive 4.1's cleaner fails while a reader's is open.
     Player::new(workspace).play("ours CREATE TABLE other (id int)");
     let aborted = workspace.warehouse.transaction().write(&workspace.name("other"), Operation::Insert).begin();
@@ -74,7 +80,7 @@ fn min_history(_: &mut Workspace) {
 
     let mut unaware = Settings::default();
     unaware.site.set("hive-acid.capability.min_history_write_ids", "false");
-    let unaware = workspace.runtime.block_on(Warehouse::connect(&judge.metastore(), unaware)).unwrap();
+    let unaware = workspace.runtime.block_on(Warehouse::connect(&workspace.judge.metastore(), unaware)).unwrap();
     for (table, warehouse) in [("registered", workspace.warehouse.clone()), ("unregistered", unaware)] {
         workspace.sql(&format!(
             "CREATE TABLE {table} (id int); INSERT INTO {table} VALUES (1); INSERT INTO {table} VALUES (2)"

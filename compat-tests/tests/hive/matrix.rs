@@ -13,12 +13,12 @@ const HEAD: &str = "\
 <!-- Made by `make compatibility` from the scenarios in compat-tests/. Do not edit. -->
 
 Each **yes** is a test that `make test-all` runs against that Hive, built from Apache's jars. Each **refused** is a test
-that we give an error there. Other words say why that Hive is not asked, and an empty cell is not tested. The first three
+that we give an error there. Other words say why that Hive is not asked, and an empty cell is not tested. The first four
 have their tables on a local file system. The others have Hive 3.1.3: on HDFS 3.4.1 with two NameNodes; the same with a
 MIT KDC guarding both; that again through libhdfs, which `make release-check` runs; and on SeaweedFS.
 
-| Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 | HDFS | Kerberos | libhdfs | S3 |
-|---|---|---|---|---|---|---|---|
+| Feature | Hive 2.3.10 | Hive 3.1.3 | Hive 4.1.0 | Hive 4.2.0 | HDFS | Kerberos | libhdfs | S3 |
+|---|---|---|---|---|---|---|---|---|
 ";
 
 pub fn trial(scenarios: &[Scenario]) -> Trial {

@@ -15,6 +15,7 @@ const SHORT_TIER_ORDER: [Setup; Setup::ALL.len()] = [
     Setup::Kerberos,
     Setup::S3,
     Setup::Libhdfs,
+    Setup::Hive42,
 ];
 
 #[derive(Clone)]
