@@ -15,7 +15,8 @@ use crate::judge::Workspace;
 use crate::scenario::Scenario;
 
 pub fn scenario() -> Scenario {
-    let head = "feature Write: no pair of our operation and Hive's loses a row or fails a reader\ndiffers 4.1\nalso hive-4.2";
+    let head =
+        "feature Write: no pair of our operation and Hive's loses a row or fails a reader\ndiffers 4.1\nalso hive-4.2";
     Scenario::of_code("lock-pairs", head, all_pairs)
 }
 
