@@ -87,10 +87,11 @@ api: python ## List the public Rust and Python interfaces in api/ again
 	api/check --update
 	export HIVE_ACID_REGENERATE=1 && $(call PYTEST,python) test_interface.py
 
-soak: set-up ## Run 10,000 simulations, 200 kills and many random scenarios on each Hive (SEEDS=FROM..TO), and more
+soak: set-up ## Run 10,000 simulations, 200,000 random statements, 200 kills and many random scenarios on each Hive (SEEDS=FROM..TO), and more
 	HIVE_ACID_SIMULATIONS=0..10000 cargo test --workspace --test library no_seed
 	HIVE_ACID_KILLS=200 $(AGAINST_HIVE) ::kills
 	HIVE_ACID_SEEDS=$(SEEDS) $(AGAINST_HIVE) seed-
+	HIVE_ACID_SQL_SEEDS=0..4000 $(AGAINST_HIVE) ::random-sql
 	HIVE_ACID_HISTORIES=2000 cargo test --workspace --test library replaying
 	HIVE_ACID_TABLES=4000 cargo test --workspace --test library an_idle_pass
 

@@ -10,6 +10,7 @@ import from_python
 import limits
 import lineitem
 import speed
+import statements
 import streams
 from engines import Ours, start_hive, start_trino
 from report import Report
@@ -17,8 +18,8 @@ from report import Report
 RACES = ["scans", "bytes", "insert", "compactions", "one-row", "cores"]
 TABLES = [*RACES, "v1", "memory", "deletes", "deltas", "partitions", "write-memory"]
 STREAMS = ["append", "latency", "upserts"]
-PARTS = [*TABLES, *STREAMS, "export", "python"]
-ONLY = "a section of the page is rewritten only if all its parts run. Streams, the export and Python have one each"
+PARTS = [*TABLES, *STREAMS, "export", "python", "sql"]
+ONLY = "a section of the page is rewritten only if all its parts run. Streams, export, python and sql have one each"
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 
 
@@ -55,7 +56,7 @@ def main() -> None:
     parser.add_argument("--trino", type=Path, required=True, help="a conda environment with trino-server")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help=ONLY)
     arguments = parser.parse_args()
-    reports = report, of_streams, of_export, of_python = Report(), Report(), Report(), Report()
+    reports = report, of_streams, of_export, of_python, of_sql = [Report() for _ in range(5)]
     parts, build = arguments.only, arguments.build
     with tempfile.TemporaryDirectory(prefix="hive-acid-bench-") as name:
         directory = Path(name)
@@ -79,6 +80,8 @@ def main() -> None:
         stream(parts, build, directory, of_streams)
         if "python" in parts:
             from_python.compare(Ours(build, str(directory / "embedded")), directory, of_python)
+        if "sql" in parts:
+            statements.memory(Ours(build, str(directory / "embedded")), directory, of_sql)
     print(*(own.markdown() for own in reports if own.targets), sep="\n")
     if set(STREAMS) <= set(parts):
         of_streams.publish(PAGE, "streams")
@@ -86,6 +89,8 @@ def main() -> None:
         of_export.publish(PAGE, "export")
     if "python" in parts:
         of_python.publish(PAGE, "python")
+    if "sql" in parts:
+        of_sql.publish(PAGE, "sql")
     if set(TABLES) <= set(parts):
         report.publish(PAGE, "tables", PAGE.with_suffix(".svg"))
 

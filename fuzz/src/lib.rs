@@ -107,6 +107,7 @@ fn hiveql(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
     hive_acid_sql::ends_statement(text);
     let statements = hive_acid_sql::split_script(text, &[("day".into(), "2024-03-01".into())]).ok()?;
-    let parsed = statements.iter().filter(|statement| statement.check_syntax().is_ok());
+    let parsed =
+        statements.iter().filter(|statement| hive_acid_sql::check_script(std::slice::from_ref(statement)).is_ok());
     (parsed.map(ToString::to_string).map(|name| name.len()).sum::<usize>() > 0).then_some(())
 }

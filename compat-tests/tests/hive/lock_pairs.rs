@@ -125,8 +125,10 @@ fn inserts_commit_side_by_side(workspace: &mut Workspace) {
 /// `run` tells whether Hive's statement has succeeded.
 fn check(workspace: &mut Workspace, pair: &Pair, run: fn(&mut Workspace, &Pair) -> bool) {
     let (partitions, value) = if pair.is_partitioned { ("PARTITIONED BY (p int)", ", 1") } else { ("", "") };
+    // Hive 3.1.3 fails a statement that has waited for the first base of a table that it reads, whoever writes that base.
+    let insert = if workspace.generation() == Generation::Hive3 { "INSERT OVERWRITE TABLE" } else { "INSERT INTO" };
     workspace.sql(&format!(
-        "CREATE TABLE {0} (id int, v int) {partitions} CLUSTERED BY (id) INTO 1 BUCKETS; INSERT INTO {0} VALUES (0, 0{value})",
+        "CREATE TABLE {0} (id int, v int) {partitions} CLUSTERED BY (id) INTO 1 BUCKETS; {insert} {0} VALUES (0, 0{value})",
         pair.table
     ));
     let hives = if run(workspace, pair) { pair.hives } else { Read };
@@ -149,17 +151,12 @@ fn check(workspace: &mut Workspace, pair: &Pair, run: fn(&mut Workspace, &Pair) 
     assert!(in_either_order.contains(&json!(found)), "{pair:?} left {found:?}");
 }
 
-/// The Metastore may abort Hive's update if it has met one of ours, and Hive's overwrite if it has waited for us. Hive 3.1.3
-/// fails a reader that has waited for a table's first base, whoever writes it. Nothing else may fail.
-fn has_succeeded(generation: Generation, pair: &Pair, outcome: Result<Vec<Value>, String>) -> bool {
+/// The Metastore may abort Hive's update if it has met one of ours, and Hive's overwrite if it has waited for us.
+/// Nothing else may fail.
+fn has_succeeded(pair: &Pair, outcome: Result<Vec<Value>, String>) -> bool {
     let may_conflict = pair.ours >= Update && pair.hives >= Update || pair.hives == Overwrite;
     let is_conflict = |error: &String| may_conflict && error.contains("write conflict");
-    let is_hive_3s_fault = |error: &String| {
-        generation == Generation::Hive3
-            && (pair.ours, pair.hives) == (Overwrite, Read)
-            && error.contains("Not enough history")
-    };
-    outcome.inspect_err(|error| assert!(is_conflict(error) || is_hive_3s_fault(error), "{pair:?}: {error}")).is_ok()
+    outcome.inspect_err(|error| assert!(is_conflict(error), "{pair:?}: {error}")).is_ok()
 }
 
 fn locks(workspace: &Workspace, pair: &Pair) -> Vec<hive_acid::LockInfo> {
@@ -176,7 +173,7 @@ fn ours_first(workspace: &mut Workspace, pair: &Pair) -> bool {
             std::thread::sleep(Duration::from_millis(50));
         }
         workspace.runtime.block_on(transaction.commit()).unwrap();
-        has_succeeded(workspace.generation(), pair, hive.join().unwrap())
+        has_succeeded(pair, hive.join().unwrap())
     })
 }
 
@@ -193,7 +190,7 @@ fn hives_first(workspace: &mut Workspace, pair: &Pair) -> bool {
             std::thread::sleep(Duration::from_millis(20));
         }
         workspace.sql(&OURS.statement(pair.ours, pair, "0"));
-        has_succeeded(workspace.generation(), pair, hive.join().unwrap())
+        has_succeeded(pair, hive.join().unwrap())
     })
 }
 

@@ -107,6 +107,7 @@ fn all_trials() -> Vec<Trial> {
     trials.extend(manual::trials());
     trials.push(killing::trial());
     trials.extend(exporting::trials());
+    trials.push(python::random_sql());
     trials.extend(python::spark_trials());
     trials
 }

@@ -19,8 +19,13 @@ pub fn interpreter(environment: &str) -> PathBuf {
 }
 
 fn pytest(judge: &Judge, files: &[&str]) {
+    run_module(judge, "src/python/tests", &[&["pytest", "--tb=short"], files].concat());
+}
+
+/// Runs a Python module in a directory of the repository, with the judge's Metastore and a session of its Hive.
+fn run_module(judge: &Judge, directory: &str, arguments: &[&str]) -> String {
     let (mut command, package) = (judge.on_edge(Command::new(interpreter("python"))), repository().join("src/python"));
-    command.args(["-m", "pytest", "--tb=short"]).args(files).current_dir(package.join("tests"));
+    command.arg("-m").args(arguments).current_dir(repository().join(directory));
     command.envs(std::env::vars().filter(|(name, _)| ["PATH", "JAVA_HOME", "PYTEST_ADDOPTS"].contains(&name.as_str())));
     command.env("PYTHONPATH", package).env("PYTHONDONTWRITEBYTECODE", "1").env("SPARK_STANDALONE", "1");
     command.env("HIVE_SESSION_PORT", judge.session_port().to_string());
@@ -29,6 +34,15 @@ fn pytest(judge: &Judge, files: &[&str]) {
         command.env("HIVE_GENERATION", judge.generation().to_string()).output().expect("`make python` installs it");
     let (report, errors) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{report}{errors}");
+    report.into_owned()
+}
+
+/// The statements of `compat-tests/random_sql`, with Hive to decide where DuckDB and we differ.
+pub fn random_sql() -> Trial {
+    Trial::on(Setup::Local(Generation::Hive3), "random-sql", |judge| match std::env::var("HIVE_ACID_SQL_SEEDS") {
+        Ok(seeds) => println!("{}", run_module(judge, "compat-tests", &["random_sql", &seeds])),
+        Err(_) => drop(run_module(judge, "compat-tests", &["random_sql", "0..3"])),
+    })
 }
 
 pub fn scenario() -> Scenario {

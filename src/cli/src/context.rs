@@ -4,10 +4,10 @@ use std::num::NonZeroU32;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use hive_acid::internal::locked;
+use hive_acid::internal::{TableOutline, locked};
 use hive_acid::{
-    Address, Error, ErrorKind, Field, FileFormat, HIVE_ZONE_PROPERTY, Keytab, Location, Predicate, Result, Settings,
-    Site, Snapshot, Storage, TableDirectory, Warehouse,
+    Address, Error, ErrorKind, FileFormat, HIVE_ZONE_PROPERTY, Keytab, Location, Predicate, Result, Settings, Site,
+    Snapshot, Storage, TableDirectory, Warehouse,
 };
 use tokio::sync::OnceCell;
 
@@ -62,6 +62,7 @@ impl Context {
         let (global, mut settings) = (&self.global, Settings::default());
         (settings.read_only, settings.lock_timeout) = (global.read_only, global.lock_timeout);
         settings.call_timeout = global.call_timeout;
+        settings.memory = global.memory;
         (settings.trust_buckets, settings.write_memory) = (global.trust_buckets, global.write_memory);
         (settings.auto_compaction, settings.metastore_calls_per_second) =
             (!global.no_auto_compaction, self.metastore_calls_per_second);
@@ -133,12 +134,12 @@ impl Context {
         outcomes.into_iter().filter_map(Result::err).max_by_key(is_unknown).map_or(Ok(()), Err)
     }
 
-    /// `scope` gets a table's columns, and tells which of its partitions are needed.
+    /// `scope` gets a table's outline, and tells which of its partitions are needed.
     pub async fn snapshot(
         &self,
         target: Target,
         description: Description,
-        scope: impl AsyncFnOnce(&[Field]) -> Result<Predicate>,
+        scope: impl FnOnce(&TableOutline) -> Result<Predicate>,
     ) -> Result<Snapshot> {
         match target {
             Target::Directory(location) => self.directory(location, description)?.snapshot().await,
@@ -151,7 +152,7 @@ impl Context {
             }
             Target::Table(name) => {
                 let table = self.warehouse().await?.table(&name).await?;
-                let snapshot = table.snapshot_where(scope(&table.definition().fields()).await?).await?;
+                let snapshot = table.snapshot_where(scope(&TableOutline::of_table(&table))?).await?;
                 Ok(description.snapshot.iter().fold(snapshot, Snapshot::at))
             }
         }

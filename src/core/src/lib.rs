@@ -99,6 +99,10 @@ pub use upsert::{KeyScope, UpsertSettings};
 pub mod internal {
     pub use hive_acid_orc::{Losses, present};
 
+    pub use crate::api::for_sql::{
+        BYTES_OF_A_VALUE, HiveVersion, TableOutline, check_partitions_differ, estimate_rows, hive_version,
+        statement_memory,
+    };
     pub use crate::api::{
         Holders, Part, PlainFiles, PlainWriter, Registry, Share, SharePlan, ShareWriter, Ticket, Turn, Vigil,
     };

@@ -26,6 +26,7 @@ class Access:
     auto_compaction: bool = True
     lock_timeout: float = 300.0
     call_timeout: float = 600.0
+    memory: int | None = None
     write_memory: int = 256 << 20
 
     def to_json(self) -> str:

@@ -117,12 +117,13 @@ def connect(
     auto_compaction: bool = True,
     lock_timeout: float = Access.lock_timeout,
     call_timeout: float = Access.call_timeout,
+    memory: int | None = None,
     write_memory: int = Access.write_memory,
 ) -> Warehouse:
     """Opens the embedded `warehouse` in a directory, or the `metastore` at `thrift://HOST:PORT`.
 
     With neither, the environment and the cluster's configuration tell, as they do for the command `hive-acid`. The
-    other arguments are its flags too, with the timeouts in seconds and `write_memory` in bytes.
+    other arguments are its flags too, with the timeouts in seconds, and `memory` and `write_memory` in bytes.
     """
     if warehouse is not None and "://" in fspath(warehouse):
         raise InvalidInputError("a warehouse is a local directory: give a Metastore as metastore=")
@@ -138,6 +139,7 @@ def connect(
         auto_compaction=auto_compaction,
         lock_timeout=lock_timeout,
         call_timeout=call_timeout,
+        memory=memory,
         write_memory=write_memory,
     )
     return Warehouse(Link(access))

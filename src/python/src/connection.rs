@@ -26,6 +26,7 @@ struct Options {
     auto_compaction: bool,
     lock_timeout: f64,
     call_timeout: f64,
+    memory: Option<usize>,
     write_memory: usize,
 }
 
@@ -78,6 +79,7 @@ impl Connection {
         settings.keytab = given.principal.zip(given.keytab).map(|(principal, path)| Keytab::new(principal, path));
         (settings.read_only, settings.trust_buckets) = (given.read_only, given.trust_buckets);
         (settings.auto_compaction, settings.write_memory) = (given.auto_compaction, given.write_memory);
+        settings.memory = given.memory;
         (settings.lock_timeout, settings.call_timeout) = (duration(given.lock_timeout)?, duration(given.call_timeout)?);
         let address = match named.map_or_else(|| Address::of_site(&settings.site), Ok)? {
             Address::Embedded(directory) => Address::Embedded(std::path::absolute(directory).map_err(Error::from)?),

@@ -34,7 +34,7 @@ pub fn read_split(
             Some(holders) => Some(vigil(connection, holders).await?),
             None => None,
         };
-        let selection = wanted.selection(&table).await?;
+        let selection = wanted.selection(&table)?;
         let rows = split.read(&connection.storage).map(move |rows| selection.apply(rows?));
         let end = stream::iter(vigil).then(|vigil| async move { vigil.confirm().await });
         let rows = rows.chain(end.try_filter_map(|()| async { Ok(None) }));

@@ -8,7 +8,7 @@ use hive_acid::internal::{arrow_schema, batch, from_text, store};
 use hive_acid::{
     Changes, Error, Field, Form, Operation, Result, Table, Transaction, TransactionBuilder, UpsertSettings, Warehouse,
 };
-use hive_acid_sql::{RowFilter, ScriptStatement, split_script};
+use hive_acid_sql::{RowFilter, ScriptStatement, check_script, split_script};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
@@ -60,6 +60,10 @@ impl Inner {
 
     /// Gives the rows of the last statement, and the changes of all.
     async fn run(&mut self, statements: &[ScriptStatement]) -> Result<(Rows, Vec<Value>)> {
+        // In a block, a statement that fails undoes those before it.
+        if !self.is_block {
+            check_script(statements)?;
+        }
         let (mut last, mut changes) = (None::<hive_acid_sql::Rows>, Vec::new());
         for statement in statements {
             if let Some(earlier) = last.take() {
@@ -76,9 +80,6 @@ impl Inner {
                 }
                 _ => {}
             }
-        }
-        if !self.is_block && self.sql.is_in_transaction() {
-            return Err(Error::invalid("BEGIN had no COMMIT, so its changes were rolled back"));
         }
         let Some(rows) = last else { return Ok((Rows::none(arrow_schema(&[], Form::Presented)), changes)) };
         let schema = arrow_schema(&rows.fields, Form::Presented);

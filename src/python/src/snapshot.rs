@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use futures::StreamExt;
-use hive_acid::internal::{Ticket, arrow_schema, from_text, to_text};
+use hive_acid::internal::{TableOutline, Ticket, arrow_schema, from_text, to_text};
 use hive_acid::{Cursor, Field, Form, Result, ValidIds};
 use hive_acid_sql::Selection;
 use pyo3::prelude::*;
@@ -28,7 +28,7 @@ pub struct Wanted {
 #[derive(Deserialize, Serialize)]
 pub struct SplitReading {
     pub wanted: Wanted,
-    pub table: Vec<Field>,
+    pub table: TableOutline,
     pub result: Vec<Field>,
 }
 
@@ -43,8 +43,8 @@ struct Span {
 }
 
 impl Wanted {
-    pub async fn selection(&self, table: &[Field]) -> Result<Selection> {
-        Selection::new(table, self.columns.as_deref(), self.row_ids, self.condition.as_deref()).await
+    pub fn selection(&self, table: &TableOutline) -> Result<Selection> {
+        Selection::new(table, self.columns.as_deref(), self.row_ids, self.condition.as_deref())
     }
 
     pub fn form(&self) -> Form {
@@ -63,7 +63,7 @@ impl Snapshot {
         let at: Option<ValidIds> = at.map(str::parse).transpose()?;
         wait(py, || async {
             let table = connection.table(table).await?;
-            let scope = Selection::new(&table.definition().fields(), None, false, scope).await?.scope();
+            let scope = Selection::new(&TableOutline::of_table(&table), None, false, scope)?.scope();
             Ok(Self(at.iter().fold(table.snapshot_where(scope).await?, hive_acid::Snapshot::at)))
         })
     }
@@ -93,8 +93,9 @@ impl Snapshot {
 
     /// Nothing is read until the rows are.
     fn scan(&self, py: Python, wanted: &str) -> Outcome<Rows> {
-        let (wanted, table): (Wanted, _) = (from_text(wanted)?, self.0.fields());
-        let (selection, scan) = (wait(py, || wanted.selection(&table))?, self.0.scan().form(wanted.form()));
+        let wanted: Wanted = from_text(wanted)?;
+        let selection = wait(py, || async { wanted.selection(&TableOutline::of_snapshot(&self.0)) })?;
+        let scan = self.0.scan().form(wanted.form());
         let schema = arrow_schema(&selection.fields(&scan)?, wanted.form());
         Ok(Rows::new(schema, selection.narrow(scan).stream().map(move |rows| selection.apply(rows?)).boxed()))
     }
@@ -102,8 +103,8 @@ impl Snapshot {
     /// What `read_split` takes: what they have in common, and each of them, the largest first.
     fn splits(&self, py: Python, wanted: &str, split_bytes: u64) -> Outcome<(String, Vec<String>)> {
         wait(py, || async {
-            let (wanted, table): (Wanted, _) = (from_text(wanted)?, self.0.fields());
-            let (selection, scan) = (wanted.selection(&table).await?, self.0.scan().form(wanted.form()));
+            let (wanted, table): (Wanted, _) = (from_text(wanted)?, TableOutline::of_snapshot(&self.0));
+            let (selection, scan) = (wanted.selection(&table)?, self.0.scan().form(wanted.form()));
             let result = selection.fields(&scan)?;
             let mut splits = selection.narrow(scan).split_bytes(split_bytes).plan().await?;
             splits.sort_by_key(|split| std::cmp::Reverse(split.bytes()));

@@ -15,7 +15,7 @@ def test_each_kind_has_its_exception(site):
         (InvalidInputError, "column id", lambda: table.append({"id": [1, 300]})),
         (InvalidInputError, "no column other", lambda: table.append({"other": [1]})),
         (InvalidInputError, "one expression", lambda: table.delete("true; DROP TABLE t")),
-        (InvalidInputError, "had no COMMIT", lambda: site.warehouse.sql("BEGIN; INSERT INTO t VALUES (1)")),
+        (InvalidInputError, "has no COMMIT", lambda: site.warehouse.sql("BEGIN; INSERT INTO t VALUES (1)")),
         (InvalidInputError, "would wait for this scan", lambda: table.overwrite(table.scan())),
         (InvalidInputError, "needs a key", lambda: table.upsert({"id": [1]})),
         (InvalidInputError, "major or minor", lambda: table.compact("huge")),

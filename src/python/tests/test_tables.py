@@ -56,6 +56,13 @@ def test_upserts_follow_the_tables_settings(site):
         table.upsert({"id": [1]})
 
 
+def test_a_record_that_is_older_than_the_delete_of_its_key_does_not_bring_it_back(site):
+    table = site.create("t", "id int, version int", key="id", order_by="version")
+    table.upsert({"id": [1, 2], "version": [5, 5], "op": ["d", "d"]}, delete_when="op = 'd'")
+    table.upsert({"id": [1, 2], "version": [4, 6]})
+    assert site.rows("t") == [(2, 6)]
+
+
 def test_a_delete_needs_the_partition_of_its_key(site):
     table = site.create("t", "id int, p int", partitioned_by="p", key="id")
     with pytest.raises(hive_acid.InvalidInputError, match="a record that deletes has no p"):

@@ -2,12 +2,10 @@
 
 use hive_acid::{AcidFormat, Column, CompactOptions, Error, ErrorKind, Result, Table, TableDefinition, TableName};
 
-use crate::change::{Change, Target, exact_source};
-use crate::exact::Cargo;
+use crate::change::{Change, Target};
 use crate::outcome::Outcome;
 use crate::partitions;
 use crate::planner::Planner;
-use crate::semantics::type_of;
 use crate::session::Options;
 use crate::show::is_bookkeeping;
 use crate::syntax::{Alter, CreateTable, Ddl, Dml, DmlKind, Insert, Origin};
@@ -120,12 +118,9 @@ async fn create_table(options: &Options, create: &CreateTable) -> Result<Outcome
                 .retain(|key, _| !is_bookkeeping(key) && !["EXTERNAL", "transactional"].contains(&key.as_str()));
         }
         Origin::Query(query, partitioned_by) => {
-            let mut planner = Planner::new(warehouse, &options.database, true)?;
-            let plan = planner.plan(query.clone()).await?;
-            let (fields, width) = (plan.schema().fields().clone(), plan.schema().fields().len());
-            for (field, ty) in fields.iter().zip(exact_source(&planner, plan, vec![Cargo::Stored; width])?.1) {
-                table.columns.push(Column::new(field.name(), ty.map_or_else(|| type_of(field), Ok)?));
-            }
+            let planner = Planner::new(options, &query.tables, true).await?;
+            let fields = planner.finish(planner.binder().query(query)?)?.fields;
+            table.columns.extend(fields.into_iter().map(|field| Column::new(&field.name, field.ty)));
             given.extend(table.columns.iter().map(|column| column.name.clone()));
             split_off_partition_columns(&mut table, partitioned_by)?;
         }
@@ -146,12 +141,15 @@ async fn create_table(options: &Options, create: &CreateTable) -> Result<Outcome
     let said = told(options, ["create", "created"], what, excused, make).await?;
     let Some(created) = created else { return Ok(said) };
     let fill = async {
-        let mut planner = Planner::new(warehouse, &options.database, true)?;
-        Target::new(options, name).await?.defaults(&mut planner, &[]).await?;
+        let planner = Planner::new(options, &[], true).await?;
+        Target::new(options, name).await?.defaults(&mut planner.binder(), &[])?;
         let Origin::Query(query, _) = &create.origin else { return Ok(None) };
         let insert = Insert { overwrite: false, partition: Vec::new(), columns: Some(given), source: query.clone() };
-        let change =
-            Change::plan(options, &Dml { table: name.clone(), with: None, kind: DmlKind::Insert(insert) }).await?;
+        let change = Change::plan(
+            options,
+            &Dml { table: name.clone(), sources: query.tables.clone(), kind: DmlKind::Insert(insert) },
+        )
+        .await?;
         options.run_alone(&change).await.map(Some)
     };
     match fill.await {

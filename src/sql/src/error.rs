@@ -1,37 +1,39 @@
-//! Our errors pass through DataFusion and come out as they went in.
+//! Our errors pass through DataFusion and come out as they went in. Its own are put into words that a user can act on.
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use datafusion::sql::sqlparser::parser::ParserError;
 use hive_acid::{Error, ErrorKind};
 
 pub fn external(error: impl Into<Error>) -> DataFusionError {
     DataFusionError::External(Box::new(error.into()))
 }
 
+pub fn is_out_of_memory(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+}
+
 pub fn from_datafusion(error: DataFusionError) -> Error {
-    let root = error.find_root();
-    if let DataFusionError::External(inner) = root
-        && let Some(own) = inner.downcast_ref::<Error>()
-    {
-        return own.clone();
-    }
-    let message = root.message().split_whitespace().collect::<Vec<_>>().join(" ");
-    match root {
-        DataFusionError::NotImplemented(_) if !message.contains("support") => Error::unsupported(message),
-        DataFusionError::NotImplemented(_) => Error::new(ErrorKind::Unsupported, message),
-        DataFusionError::IoError(_) | DataFusionError::ResourcesExhausted(_) => Error::failed(message),
-        // It goes on to list every signature of the function.
-        _ => Error::invalid(
-            message.split(" You might need to add").next().unwrap_or_default().replace("Internal error: ", ""),
+    tracing::debug!("DataFusion has failed: {error}");
+    match error.find_root() {
+        DataFusionError::External(inner) if let Some(ours) = inner.downcast_ref::<Error>() => ours.clone(),
+        DataFusionError::ResourcesExhausted(_) => Error::failed(
+            "a step of the statement needs more memory than its limit, and cannot spill to disk: raise --memory",
         ),
+        DataFusionError::IoError(cause) => Error::failed(format_args!("a temporary file has failed: {cause}")),
+        DataFusionError::ArrowError(cause, _) => match cause.as_ref() {
+            ArrowError::IoError(_, cause) => Error::failed(format_args!("a temporary file has failed: {cause}")),
+            ArrowError::ArithmeticOverflow(_) | ArrowError::ComputeError(_) => {
+                Error::invalid("a result does not fit its type")
+            }
+            _ => cannot_run(),
+        },
+        // These are about a value, such as a length for `repeat` that is too great.
+        DataFusionError::Execution(message) => Error::invalid(message),
+        _ => cannot_run(),
     }
 }
 
-pub fn from_parser(error: ParserError) -> Error {
-    match error {
-        ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
-            Error::invalid(format_args!("syntax error: {message}"))
-        }
-        ParserError::RecursionLimitExceeded => Error::invalid("the statement is nested too deeply"),
-    }
+/// DataFusion's message would be about its plan, and not about the user's statement.
+fn cannot_run() -> Error {
+    Error::new(ErrorKind::Unsupported, "hive-acid cannot run this combination of clauses and types")
 }

@@ -2,24 +2,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::lit;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, SetExpr};
-use hive_acid::internal::{Losses, batch, conform, present, row_id_field};
+use hive_acid::internal::{Losses, TableOutline, batch, conform, present, row_id_field};
 use hive_acid::{Conversion, Error, Field, Form, Predicate, Result};
 
+use crate::binder::{Binder, NamedColumn, plans};
 use crate::error::from_datafusion;
-use crate::provider::AcidTableProvider;
-use crate::pushdown::predicate;
-use crate::semantics::{context, plan, presented_field, renamed, rewrite};
-use crate::syntax::{parse_expression, parse_query};
+use crate::pruning::predicate;
+use crate::semantics::{Context, Dialect, Value, compile, in_lower_case, presented_field, renamed};
+use crate::syntax::parse_expression;
+use crate::syntax::tree::{Expr, ExprKind};
 
 /// A HiveQL condition that filters batches in any form, and leaves the rows that pass as they are.
 #[derive(Debug)]
@@ -34,65 +28,49 @@ pub struct RowFilter {
 impl RowFilter {
     /// Compiles `condition` for rows of these columns, and their ids.
     pub async fn new(condition: &str, fields: &[Field]) -> Result<Self> {
-        let mut query = parse_query("SELECT 1 FROM `rows`")?;
-        if let SetExpr::Select(select) = query.body.as_mut() {
-            select.selection = Some(parse_expression(condition)?);
-        }
-        rewrite(&mut query)?;
-        let context = context("default", false).map_err(from_datafusion)?;
-        context
-            .register_table("rows", Arc::new(AcidTableProvider::unbound(fields.to_vec(), true, false)))
-            .map_err(from_datafusion)?;
-        let state = context.state();
-        let plan = plan(&context, Statement::Statement(Box::new(ast::Statement::Query(query))), false)
-            .await
-            .map_err(from_datafusion)?;
+        Self::of_table(condition, &TableOutline::of_fields(fields))
+    }
 
-        let (mut conditions, mut is_plain) = (Vec::new(), true);
-        let collect = |node: &LogicalPlan| {
-            match node {
-                LogicalPlan::Filter(filter) => conditions.push(unnormalize_col(filter.predicate.clone())),
-                LogicalPlan::EmptyRelation(_) => conditions.push(lit(false)),
-                other => is_plain &= matches!(other, LogicalPlan::Projection(_) | LogicalPlan::TableScan(_)),
-            }
-            Ok(TreeNodeRecursion::Continue)
+    pub(crate) fn of_table(condition: &str, table: &TableOutline) -> Result<Self> {
+        let fields = [table.fields.as_slice(), &[row_id_field()]].concat();
+        let context = Context::new(Dialect::of(table.hive), false);
+        let named = |field: &Field| {
+            let value = Value::new(plans::column(&field.name), in_lower_case(&field.ty));
+            let is_partition = table.partition_fields().contains(field);
+            NamedColumn::new(&field.name, if is_partition { context.partition_column(value) } else { value })
         };
-        // Optimizing folds the constants, without which nothing is pruned. Shared subexpressions would leave the
-        // filter.
-        let rules = state.optimizers().iter().filter(|rule| rule.name() == "simplify_expressions").cloned().collect();
-        let state =
-            datafusion::execution::SessionStateBuilder::new_from_existing(state).with_optimizer_rules(rules).build();
-        state.optimize(&plan).and_then(|plan| plan.apply(collect)).map_err(from_datafusion)?;
-        let condition = datafusion::logical_expr::utils::conjunction(conditions)
-            .filter(|_| is_plain)
-            .ok_or_else(|| Error::unsupported("this condition"))?;
+        let parsed = parse_expression(condition)?;
+        let value = Binder::new(context.clone(), &[], true).standalone(&parsed, fields.iter().map(named).collect())?;
+        let condition = context.boolean(value).map_err(|error| parsed.place.blame(error))?.expr;
 
         let used = condition.column_refs();
-        let columns: Vec<Field> = fields
-            .iter()
-            .cloned()
-            .chain([row_id_field()])
-            .filter(|field| used.iter().any(|column| column.name == field.name))
-            .collect();
-        let schema = Arc::new(Schema::new(columns.iter().map(presented_field).collect::<Vec<_>>()));
-        let predicate = predicate(std::slice::from_ref(&condition), fields);
-        let condition =
-            DFSchema::try_from(Arc::clone(&schema)).and_then(|schema| state.create_physical_expr(condition, &schema));
-        Ok(Self { condition: condition.map_err(from_datafusion)?, predicate, columns, schema, warned: false.into() })
+        let columns: Vec<Field> =
+            fields.iter().filter(|field| used.iter().any(|column| column.name == field.name)).cloned().collect();
+        let schema = Schema::new(columns.iter().map(presented_field).collect::<Vec<_>>());
+        let predicate = predicate(std::slice::from_ref(&condition), &fields);
+        Ok(Self {
+            condition: compile(condition, schema.clone())?,
+            predicate,
+            columns,
+            schema: Arc::new(schema),
+            warned: false.into(),
+        })
     }
 
     /// The columns that a condition names, in lower case.
     #[doc(hidden)]
     pub fn names_in(condition: &str) -> Result<Vec<String>> {
+        let parsed = parse_expression(condition)?;
+        let mut unvisited: Vec<&Expr> = vec![&parsed];
         let mut names = Vec::new();
-        let _ = ast::visit_expressions(&parse_expression(condition)?, |expr| {
-            match expr {
-                ast::Expr::Identifier(name) => names.push(name.value.to_lowercase()),
-                ast::Expr::CompoundIdentifier(path) => names.extend(path.first().map(|name| name.value.to_lowercase())),
+        while let Some(expr) = unvisited.pop() {
+            match &expr.kind {
+                ExprKind::Name(path) => names.extend(path.first().cloned()),
+                ExprKind::Operation(_, parts) | ExprKind::Row(parts) => unvisited.extend(parts),
+                ExprKind::Call(call) => unvisited.extend(call.parts()),
                 _ => {}
             }
-            std::ops::ControlFlow::<()>::Continue(())
-        });
+        }
         names.sort();
         names.dedup();
         Ok(names)
@@ -143,6 +121,6 @@ impl RowFilter {
             .evaluate(&input)
             .and_then(|passes| passes.into_array(rows.num_rows()))
             .map_err(from_datafusion)?;
-        Ok(cast(&passes, &DataType::Boolean)?.as_boolean().clone())
+        Ok(passes.as_boolean().clone())
     }
 }

@@ -22,18 +22,19 @@
 //! # }
 //! ```
 
+mod binder;
 mod change;
 mod define;
+mod engine;
 mod error;
-mod exact;
 mod feeds;
-mod files;
 mod filter;
+mod functions;
 mod outcome;
 mod partitions;
 mod planner;
 mod provider;
-mod pushdown;
+mod pruning;
 mod selection;
 mod semantics;
 mod session;
@@ -52,6 +53,6 @@ pub use selection::Selection;
 pub use session::Session;
 #[doc(hidden)]
 pub use syntax::ends_statement;
-pub use syntax::{ScriptStatement, split_script};
+pub use syntax::{ScriptStatement, check_script, split_script};
 #[doc(hidden)]
 pub use transform::Transform;

@@ -1,52 +1,45 @@
-//! Plans one query, tells what it reads, and runs it in a transaction.
+//! Plans one statement, tells what it reads, and runs it in a transaction.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::catalog::MemorySchemaProvider;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Column, ScalarValue, TableReference};
-use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::SessionContext;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use hive_acid::internal::{hive_version, statement_memory};
 use hive_acid::load::{InputFile, InputOptions};
-use hive_acid::{Error, Predicate, ROW_ID_COLUMN, Result, TableName, Transaction, TransactionBuilder, Warehouse};
+use hive_acid::{Field, Predicate, Result, TableName, Transaction, TransactionBuilder, Type, Warehouse};
 
+use crate::binder::{Binder, OpenTable, Relation, plans};
+use crate::engine::Engine;
+use crate::engine::rules::SUBQUERY_SHORTCUTS;
 use crate::error::from_datafusion;
-use crate::feeds::{self, name_feeds};
-use crate::files::{self, name_files};
 use crate::provider::AcidTableProvider;
-use crate::pushdown::predicate;
-use crate::semantics::{self, CATALOG, rewrite};
+use crate::pruning::predicate;
+use crate::semantics::{Context, Dialect};
+use crate::session::Options;
+use crate::syntax::tree::TableSource;
 
 pub struct Planner {
-    warehouse: Warehouse,
-    database: String,
-    /// The query feeds a write.
-    strict: bool,
-    context: SessionContext,
-    /// By what plans call them. A table and each call for its changes have their own.
-    tables: BTreeMap<String, (TableName, Arc<AcidTableProvider>)>,
+    context: Context,
+    engine: Engine,
+    takes_shortcuts: bool,
+    tables: Vec<OpenTable>,
 }
 
 /// A plan that is ready to run.
 pub struct Planned {
     plan: LogicalPlan,
+    /// The columns of the result. No two have the same name.
+    pub fields: Vec<Field>,
+    /// For each column, whether it is in the stored form. Otherwise it is in the presented one.
+    pub is_stored: Vec<bool>,
     /// Once for each scan: the table, and what its rows must meet.
     pub reads: Vec<(TableName, Predicate)>,
 }
 
 impl Planned {
-    pub fn schema(&self) -> &datafusion::common::DFSchema {
-        self.plan.schema()
-    }
-
     pub fn declare(&self, builder: TransactionBuilder) -> TransactionBuilder {
         self.reads.iter().fold(builder, |builder, (table, scope)| builder.read_where(table, scope.clone()))
     }
@@ -57,101 +50,73 @@ impl Planned {
 }
 
 impl Planner {
-    pub fn new(warehouse: &Warehouse, database: &str, strict: bool) -> Result<Self> {
-        let context = semantics::context(database, strict).map_err(from_datafusion)?;
+    /// Looks up the tables that a statement names. `is_strict` says that the result will be written.
+    pub async fn new(options: &Options, sources: &[TableSource], is_strict: bool) -> Result<Self> {
+        let mut tables = Vec::new();
+        for source in sources {
+            tables.push(open(&options.warehouse, source, is_strict).await?);
+        }
         Ok(Self {
-            warehouse: warehouse.clone(),
-            database: database.to_owned(),
-            strict,
-            context,
-            tables: BTreeMap::new(),
+            context: Context::new(Dialect::of(hive_version(&options.warehouse)), is_strict),
+            engine: Engine::new(statement_memory(&options.warehouse), options.skipped_rules.clone()),
+            takes_shortcuts: !options.skipped_rules.has(SUBQUERY_SHORTCUTS),
+            tables,
         })
     }
 
-    pub async fn plan(&mut self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
-        let calls = name_feeds(&mut query, &self.database)?;
-        let (paths, names_row_ids) = (name_files(&mut query), rewrite(&mut query)?);
-        let (statement, mut sources) = (Statement::Statement(Box::new(ast::Statement::Query(query))), Vec::new());
-        for reference in self.context.state().resolve_table_references(&statement).map_err(from_datafusion)? {
-            let path = reference.table().parse().ok().and_then(|position: usize| paths.get(position));
-            if let Some(path) = path.filter(|_| reference.schema() == Some(files::DATABASE)) {
-                let mut file = [InputFile::new(path, &InputOptions::default())];
-                let (fields, [file]) = (InputFile::infer_columns(&mut file).await?, file);
-                sources.push((
-                    reference,
-                    format!("'{path}'"),
-                    Arc::new(AcidTableProvider::of_file(file, fields, self.strict)),
-                ));
-                continue;
-            }
-            let call = reference.table().parse().ok().and_then(|position: usize| calls.get(position));
-            if let Some(call) = call.filter(|_| reference.schema() == Some(feeds::DATABASE)) {
-                let fields = self.warehouse.table(&call.table).await?.definition().fields();
-                let provider = Arc::new(AcidTableProvider::of_changes(call.clone(), fields, self.strict));
-                let label = format!("changes {} of {}", self.tables.len() + 1, call.table);
-                self.tables.insert(label.clone(), (call.table.clone(), Arc::clone(&provider)));
-                sources.push((reference, label, provider));
-                continue;
-            }
-            if reference.catalog().is_some() {
-                return Err(Error::invalid(format_args!("{reference} is not a table's name")));
-            }
-            let name = TableName::new(reference.schema().unwrap_or(&self.database), reference.table())?;
-            if !self.tables.contains_key(&name.to_string()) {
-                let table = self.warehouse.table(&name).await?;
-                let has_row_ids = table.acid_format().has_row_ids();
-                let provider =
-                    Arc::new(AcidTableProvider::unbound(table.definition().fields(), has_row_ids, self.strict));
-                sources.push((
-                    TableReference::partial(name.database(), name.table()),
-                    name.to_string(),
-                    Arc::clone(&provider),
-                ));
-                self.tables.insert(name.to_string(), (name, provider));
-            }
-        }
-        let shows_row_ids = names_row_ids && sources.iter().any(|(.., provider)| provider.has_row_ids());
-        for (reference, label, provider) in sources {
-            self.register(reference, label, provider, shows_row_ids).map_err(from_datafusion)?;
-        }
-        semantics::plan(&self.context, statement, self.strict).await.map_err(from_datafusion)
+    /// A planner for a query of one batch, which is in memory.
+    pub fn of_batch(table: OpenTable) -> Self {
+        let context = Context::new(&Dialect::EMBEDDED, true);
+        Self { context, engine: Engine::for_one_batch(), takes_shortcuts: true, tables: vec![table] }
     }
 
-    /// The query sees a view, which hides the columns that are only carried.
-    fn register(
-        &self,
-        reference: TableReference,
-        label: String,
-        provider: Arc<AcidTableProvider>,
-        row_ids: bool,
-    ) -> datafusion::error::Result<()> {
-        let column = |name: &str| Expr::Column(Column::new_unqualified(name));
-        // Wildcards leave the row ids out, and for that every table must have some.
-        let ids =
-            if provider.has_row_ids() { column(ROW_ID_COLUMN) } else { lit(ScalarValue::Null).alias(ROW_ID_COLUMN) };
-        let visible: Vec<Expr> =
-            provider.fields().iter().map(|field| column(&field.name)).chain(row_ids.then_some(ids)).collect();
-        let view = LogicalPlanBuilder::scan(TableReference::bare(label), provider_as_source(provider), None)?
-            .project(visible)?
-            .build()?;
-        let database = reference.schema().unwrap_or_default();
-        if let Some(catalog) = self.context.catalog(CATALOG).filter(|catalog| catalog.schema(database).is_none()) {
-            catalog.register_schema(database, Arc::new(MemorySchemaProvider::new()))?;
-        }
-        self.context.register_table(reference, Arc::new(ViewTable::new(view, None))).map(drop)
+    pub fn binder(&self) -> Binder<'_> {
+        Binder::new(self.context.clone(), &self.tables, self.takes_shortcuts)
     }
 
-    pub fn optimize(&self, plan: &LogicalPlan) -> Result<Planned> {
-        let (plan, mut reads) = (self.context.state().optimize(plan).map_err(from_datafusion)?, Vec::new());
+    /// Makes `relation` the result. A table's column that it merely names comes in the stored form where it can.
+    pub fn finish(&self, relation: Relation) -> Result<Planned> {
+        let mut fields: Vec<Field> = Vec::new();
+        let mut is_stored = Vec::new();
+        let mut outputs: Vec<(String, Expr)> = Vec::new();
+        let mut names = HashSet::new();
+        for (position, column) in relation.columns.into_iter().enumerate() {
+            // Neither a JSON object nor a Parquet file can have a name twice.
+            let mut name = column.name;
+            while !names.insert(name.clone()) {
+                name = format!("{name}_{position}");
+            }
+            is_stored.push(column.value.stored.is_some());
+            let (expr, ty) = match column.value.stored.clone() {
+                Some((stored, ty)) => (stored.into(), ty),
+                None => {
+                    let ty = column.value.type_or(Type::String);
+                    (self.context.cast(column.value, &ty)?.expr, ty)
+                }
+            };
+            outputs.push((name.clone(), expr));
+            fields.push(Field::new(name, ty));
+        }
+        let plan = self.engine.optimize(&plans::project(relation.plan, outputs)?)?;
+        Ok(Planned { reads: self.reads(&plan)?, plan, fields, is_stored })
+    }
+
+    fn reads(&self, plan: &LogicalPlan) -> Result<Vec<(TableName, Predicate)>> {
+        let mut reads = Vec::new();
         let note = |node: &LogicalPlan| {
-            if let LogicalPlan::TableScan(scan) = node {
-                let table = self.tables.get(scan.table_name.table());
-                reads.extend(table.map(|(name, provider)| (name.clone(), predicate(&scan.filters, provider.fields()))));
+            if let LogicalPlan::TableScan(scan) = node
+                && let Some(table) =
+                    self.tables.iter().find(|table| table.source.to_string() == scan.table_name.table())
+            {
+                reads.extend(
+                    table_of(&table.source)
+                        .map(|name| (name.clone(), predicate(&scan.filters, table.provider.fields()))),
+                );
             }
             Ok(TreeNodeRecursion::Continue)
         };
-        plan.apply_with_subqueries(note).map_err(from_datafusion)?;
-        Ok(Planned { plan, reads })
+        plan.apply(note).map_err(from_datafusion)?;
+        Ok(reads)
     }
 
     /// A plan that reads no table needs no transaction.
@@ -160,14 +125,43 @@ impl Planner {
         planned: &Planned,
         transaction: Option<&Transaction>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        for (name, provider) in
-            self.tables.values().filter(|(name, _)| planned.reads.iter().any(|(read, _)| read == name))
-        {
-            transaction.map(|transaction| provider.bind(transaction.snapshot(name)?)).transpose()?;
+        for table in &self.tables {
+            let name = table_of(&table.source).filter(|name| planned.reads.iter().any(|(read, _)| read == *name));
+            if let Some((transaction, name)) = transaction.zip(name) {
+                table.provider.bind(transaction.snapshot(name)?)?;
+            }
         }
-        let state = self.context.state();
-        let physical =
-            state.query_planner().create_physical_plan(&planned.plan, &state).await.map_err(from_datafusion)?;
-        Ok(execute_stream(physical, state.task_ctx()).map_err(from_datafusion)?.map_err(from_datafusion).boxed())
+        self.engine.run(&planned.plan).await
     }
+}
+
+fn table_of(source: &TableSource) -> Option<&TableName> {
+    match source {
+        TableSource::Table(name) => Some(name),
+        TableSource::Changes(call) => Some(&call.table),
+        TableSource::File(_) => None,
+    }
+}
+
+async fn open(warehouse: &Warehouse, source: &TableSource, is_strict: bool) -> Result<OpenTable> {
+    let mut partition_columns = Vec::new();
+    let provider = match source {
+        TableSource::Table(name) => {
+            let table = warehouse.table(name).await?;
+            partition_columns.extend(table.definition().partition_columns.iter().map(|column| column.name.clone()));
+            AcidTableProvider::unbound(table.definition().fields(), table.acid_format().has_row_ids(), is_strict)
+        }
+        TableSource::Changes(call) => AcidTableProvider::of_changes(
+            call.clone(),
+            warehouse.table(&call.table).await?.definition().fields(),
+            is_strict,
+        ),
+        TableSource::File(path) => {
+            let mut files = [InputFile::new(path, &InputOptions::default())];
+            let fields = InputFile::infer_columns(&mut files).await?;
+            let [file] = files;
+            AcidTableProvider::of_file(file, path, fields, is_strict)
+        }
+    };
+    Ok(OpenTable { source: source.clone(), provider: Arc::new(provider), partition_columns })
 }

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -14,13 +15,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
-use hive_acid::internal::{Losses, batch, present, row_id_field};
+use hive_acid::internal::{BYTES_OF_A_VALUE, Losses, batch, estimate_rows, present, row_id_field};
 use hive_acid::load::{Destination, InputFile};
 use hive_acid::{Error, ErrorKind, Feed, FeedStep, Field, Form, ROW_ID_COLUMN, Scan, Snapshot};
 
 use crate::error::external;
 use crate::feeds::FeedCall;
-use crate::pushdown::predicate;
+use crate::pruning::predicate;
 use crate::semantics::{presented_field, renamed};
 
 /// The name of the column that has the stored form of column `name`. No table can have a colon in one.
@@ -44,7 +45,8 @@ pub struct AcidTableProvider {
 #[derive(Debug)]
 enum Source {
     Table,
-    File(InputFile),
+    /// With its length in bytes.
+    File(InputFile, u64),
     Changes(FeedCall),
     /// In the stored form.
     Memory(RecordBatch),
@@ -71,8 +73,9 @@ impl AcidTableProvider {
         Self { fields, columns, schema, strict, snapshot: OnceLock::new(), source: Source::Table }
     }
 
-    pub(crate) fn of_file(file: InputFile, fields: Vec<Field>, strict: bool) -> Self {
-        Self { source: Source::File(file), ..Self::unbound(fields, false, strict) }
+    pub(crate) fn of_file(file: InputFile, path: &str, fields: Vec<Field>, strict: bool) -> Self {
+        let length = std::fs::metadata(path).map_or(0, |metadata| metadata.len());
+        Self { source: Source::File(file, length), ..Self::unbound(fields, false, strict) }
     }
 
     /// `fields` are the table's.
@@ -92,6 +95,19 @@ impl AcidTableProvider {
 
     pub(crate) fn fields(&self) -> &[Field] {
         &self.fields
+    }
+
+    /// About how many rows a scan with these filters reads. Changes are taken to be half of their table.
+    pub(crate) async fn estimate_rows(&self, filters: &[Expr]) -> hive_acid::Result<u64> {
+        let of_table =
+            async |snapshot: &Snapshot| estimate_rows(&snapshot.scan().prune(predicate(filters, &self.fields))).await;
+        match (&self.source, self.snapshot.get()) {
+            (Source::File(_, length), _) => Ok(length / BYTES_OF_A_VALUE / self.fields.len().max(1) as u64),
+            (Source::Memory(rows), _) => Ok(rows.num_rows() as u64),
+            (Source::Table, Some(snapshot)) => of_table(snapshot).await,
+            (Source::Changes(_), Some(snapshot)) => Ok(of_table(snapshot).await? / 2),
+            (_, None) => Ok(0),
+        }
     }
 
     pub(crate) fn bind(&self, snapshot: Snapshot) -> hive_acid::Result<()> {
@@ -130,7 +146,7 @@ impl TableProvider for AcidTableProvider {
         let columns: Vec<_> = projection.iter().map(|&column| self.columns[column].clone()).collect();
         let form = if self.strict { Form::Stored } else { Form::Presented };
         let origin = match (&self.source, self.snapshot.get()) {
-            (Source::File(file), _) => Origin::File(file.clone(), self.fields.clone()),
+            (Source::File(file, _), _) => Origin::File(file.clone(), self.fields.clone()),
             (Source::Memory(rows), _) => Origin::Memory(rows.clone()),
             (Source::Changes(call), Some(snapshot)) => {
                 Origin::Changes(Box::new(call.feed(snapshot).row_ids(true).form(form)))
@@ -173,16 +189,16 @@ impl PartitionStream for Rows {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let own = self.clone();
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let Self { columns, schema, strict, .. } = self.clone();
         let shaped = move |rows: RecordBatch| {
-            let columns = own.columns.iter().zip(own.schema.fields()).map(|((field, form), shown)| {
+            let columns = columns.iter().zip(schema.fields()).map(|((field, form), shown)| {
                 let values = rows
                     .column_by_name(&field.name)
                     .ok_or_else(|| Error::invalid(format_args!("column {} was not read", field.name)))?;
-                renamed(&in_form(values, field, *form, own.strict)?, shown.data_type())
+                renamed(&in_form(values, field, *form, strict)?, shown.data_type())
             });
-            batch(&own.schema, columns.collect::<hive_acid::Result<_>>()?, rows.num_rows())
+            batch(&schema, columns.collect::<hive_acid::Result<_>>()?, rows.num_rows())
         };
         let batches = match self.origin.clone() {
             Origin::Scan(scan) => scan.stream(),
@@ -194,9 +210,25 @@ impl PartitionStream for Rows {
                 file.read(destination)
             }
         };
-        let batches = batches.map(move |rows| rows.and_then(&shaped).map_err(external));
+        let most_rows = context.session_config().batch_size();
+        let batches =
+            batches.map(move |rows| rows.and_then(&shaped).map(|rows| stream::iter(in_pieces(rows, most_rows))));
+        let batches = batches.try_flatten().map_err(external);
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
+}
+
+/// Cuts a batch that is far larger than the session wants. The pieces are copies, as a slice counts as its whole batch
+/// against the limit on memory.
+fn in_pieces(rows: RecordBatch, most_rows: usize) -> Vec<hive_acid::Result<RecordBatch>> {
+    if rows.num_rows() <= 2 * most_rows || rows.num_columns() == 0 {
+        return vec![Ok(rows)];
+    }
+    let piece = |start: usize| {
+        let positions = UInt64Array::from_iter_values(start as u64..rows.num_rows().min(start + most_rows) as u64);
+        Ok(take_record_batch(&rows, &positions)?)
+    };
+    (0..rows.num_rows()).step_by(most_rows).map(piece).collect()
 }
 
 fn in_form(array: &ArrayRef, field: &Field, form: Form, strict: bool) -> hive_acid::Result<ArrayRef> {

@@ -1,4 +1,5 @@
 use arrow::array::RecordBatch;
+use hive_acid::internal::TableOutline;
 use hive_acid::{Field, Predicate, ROW_ID_COLUMN, Result, Scan};
 
 use crate::RowFilter;
@@ -11,24 +12,21 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// For a table with these `fields`. With no `columns`, it has them all.
-    pub async fn new(
-        fields: &[Field],
+    /// With no `columns`, the selection has all those of the table.
+    pub fn new(
+        table: &TableOutline,
         columns: Option<&[String]>,
         row_ids: bool,
         condition: Option<&str>,
     ) -> Result<Self> {
         let mut shown: Vec<String> = match columns {
             Some(names) => names.iter().map(|name| name.trim().to_lowercase()).collect(),
-            None => fields.iter().map(|field| field.name.clone()).collect(),
+            None => table.fields.iter().map(|field| field.name.clone()).collect(),
         };
         if row_ids && !shown.iter().any(|name| name == ROW_ID_COLUMN) {
             shown.push(ROW_ID_COLUMN.to_owned());
         }
-        let filter = match condition {
-            Some(condition) => Some(RowFilter::new(condition, fields).await?),
-            None => None,
-        };
+        let filter = condition.map(|condition| RowFilter::of_table(condition, table)).transpose()?;
         Ok(Self { shown, filter })
     }
 

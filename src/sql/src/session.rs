@@ -2,16 +2,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt, stream};
 use hive_acid::load::Destination;
-use hive_acid::{Error, ErrorKind, Field, Result, TableName, Transaction, TransactionBuilder, Warehouse};
+use hive_acid::{Error, ErrorKind, Result, TableName, Transaction, TransactionBuilder, Warehouse};
 
 use crate::change::{Change, Target};
+use crate::engine::rules::SkippedRules;
 use crate::outcome::{Changed, Outcome, Rows};
 use crate::planner::{Planned, Planner};
-use crate::semantics::type_of;
-use crate::syntax::{ScriptStatement, Statement, parse};
+use crate::syntax::tree::Query;
+use crate::syntax::{DDL_IN_TRANSACTION, NESTED_TRANSACTION, NO_TRANSACTION, ScriptStatement, Statement, parse};
 use crate::{define, show};
 
 const ATTEMPTS: u32 = 5;
@@ -33,6 +33,7 @@ pub(crate) struct Options {
     pub database: String,
     pub dry_run: bool,
     pub max_affected_rows: Option<u64>,
+    pub skipped_rules: SkippedRules,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +48,13 @@ impl Session {
     /// A session in the default database.
     pub fn new(warehouse: Warehouse) -> Self {
         Self {
-            options: Options { warehouse, database: "default".to_owned(), dry_run: false, max_affected_rows: None },
+            options: Options {
+                warehouse,
+                database: "default".to_owned(),
+                dry_run: false,
+                max_affected_rows: None,
+                skipped_rules: SkippedRules::default(),
+            },
             block: None,
         }
     }
@@ -80,8 +87,8 @@ impl Session {
     /// What files that are loaded into a table must fit. Its defaults are evaluated now.
     #[doc(hidden)]
     pub async fn destination(&self, table: &TableName) -> Result<Destination> {
-        let mut planner = Planner::new(&self.options.warehouse, &self.options.database, true)?;
-        Ok(Target::new(&self.options, table).await?.destination(&mut planner).await)
+        let planner = Planner::new(&self.options, &[], true).await?;
+        Ok(Target::new(&self.options, table).await?.destination(&mut planner.binder()))
     }
 
     /// Runs one statement. Alone, one that loses a conflict is run again, a few times. After BEGIN, any failure rolls
@@ -123,7 +130,7 @@ impl Session {
     /// unless it is [given back](Self::give_back).
     #[doc(hidden)]
     pub async fn lend(&mut self, accesses: TransactionBuilder) -> Result<Transaction> {
-        let block = self.block.as_mut().ok_or_else(|| Error::invalid("no transaction is open"))?;
+        let block = self.block.as_mut().ok_or_else(|| Error::invalid(NO_TRANSACTION))?;
         let (had_failed, mut transaction) = (block.has_failed.swap(true, Ordering::Relaxed), block.transaction.take());
         if !had_failed {
             extended(&mut transaction, accesses).await?;
@@ -148,10 +155,8 @@ impl Session {
     ) -> Result<Outcome> {
         let options = &self.options;
         match statement {
-            Statement::Begin => Err(Error::invalid("a transaction is open already")),
-            Statement::Ddl(_) => {
-                Err(Error::unsupported("inside a transaction, a statement that no rollback would undo"))
-            }
+            Statement::Begin => Err(Error::invalid(NESTED_TRANSACTION)),
+            Statement::Ddl(_) => Err(Error::unsupported(DDL_IN_TRANSACTION)),
             Statement::Dml(dml) => {
                 let change = Change::plan(options, dml).await?;
                 change.apply(options, extended(open, change.accesses(options)).await?).await.map(Outcome::Changed)
@@ -164,7 +169,7 @@ impl Session {
                 };
                 let (batches, has_failed) = (planner.run(&planned, transaction).await?, Arc::clone(has_failed));
                 let batches = batches.inspect_err(move |_| has_failed.store(true, Ordering::Relaxed)).boxed();
-                Ok(Outcome::Rows(Rows { fields: fields(&planned)?, batches }))
+                Ok(Outcome::Rows(Rows { fields: planned.fields, batches }))
             }
             other => self.attempt(other).await,
         }
@@ -206,11 +211,15 @@ impl Session {
             Statement::Set(key) => {
                 Ok(Outcome::Done(format!("{key} is about how Hive runs a statement, and has no effect here")))
             }
+            Statement::SkipRules(rules) => {
+                self.options.skipped_rules = rules.clone();
+                Ok(Outcome::Done("chose the optimizer's rules".to_owned()))
+            }
             Statement::Begin => {
                 self.block = Some(Block::default());
                 Ok(Outcome::Done("began a transaction".to_owned()))
             }
-            Statement::Commit | Statement::Rollback => Err(Error::invalid("no transaction is open")),
+            Statement::Commit | Statement::Rollback => Err(Error::invalid(NO_TRANSACTION)),
         }
     }
 }
@@ -222,24 +231,11 @@ async fn extended(open: &mut Option<Transaction>, accesses: TransactionBuilder) 
     }
 }
 
-/// `*` over a join can give a name twice, which neither a JSON object nor a Parquet file can have.
-fn fields(planned: &Planned) -> Result<Vec<Field>> {
-    let mut fields: Vec<Field> = Vec::new();
-    for (position, field) in planned.schema().fields().iter().enumerate() {
-        let mut name = field.name().clone();
-        while fields.iter().any(|earlier| earlier.name == name) {
-            name = format!("{name}_{position}");
-        }
-        fields.push(Field::new(name, type_of(field)?));
-    }
-    Ok(fields)
-}
-
 impl Options {
     async fn plan(&self, query: &Query) -> Result<(Planner, Planned)> {
-        let mut planner = Planner::new(&self.warehouse, &self.database, false)?;
-        let plan = planner.plan(Box::new(query.clone())).await?;
-        planner.optimize(&plan).map(|planned| (planner, planned))
+        let planner = Planner::new(self, &query.tables, false).await?;
+        let planned = planner.finish(planner.binder().query(query)?)?;
+        Ok((planner, planned))
     }
 
     /// A query that reads no table needs no transaction.
@@ -255,7 +251,7 @@ impl Options {
         };
         let batches = planner.run(&planned, transaction.as_ref()).await?;
         let end = stream::iter(transaction).then(|transaction| transaction.commit()).try_filter_map(async |_| Ok(None));
-        Ok(Rows { fields: fields(&planned)?, batches: batches.chain(end).boxed() })
+        Ok(Rows { fields: planned.fields, batches: batches.chain(end).boxed() })
     }
 
     pub async fn run_alone(&self, change: &Change) -> Result<Changed> {

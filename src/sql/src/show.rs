@@ -195,7 +195,7 @@ fn create_statement(table: &Table, constraints: &Constraints) -> Vec<String> {
     let mut lines = list(head, definition.columns.iter().map(column).chain(checks).collect());
     lines.extend(definition.properties.get("comment").map(|text| format!("COMMENT {}", quoted(text))));
     lines.extend(list("PARTITIONED BY".to_owned(), definition.partition_columns.iter().map(column).collect()));
-    let names = |names: &[String]| names.iter().map(|name| identifier(name).to_string()).collect::<Vec<_>>().join(", ");
+    let names = |names: &[String]| names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
     if let Some(bucketing) = &definition.bucketing {
         let sorted = if definition.sort_columns.is_empty() {
             String::new()

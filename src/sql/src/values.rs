@@ -1,98 +1,73 @@
-//! `INSERT … VALUES`. Each value is converted for its column on its own, so that none is bent to its neighbours' type.
+//! `INSERT … VALUES`. Each value is converted for its column alone, so that none is bent to its neighbours' type.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, StringArray};
 use arrow::compute::concat;
-use datafusion::sql::sqlparser::ast::{DataType, Expr, SelectItem, SetExpr, Value, ValueWithSpan};
-use futures::TryStreamExt;
 use hive_acid::internal::{arrow_schema, batch, conform};
 use hive_acid::{Conversion, Error, Field, Form, Result, Type};
 
-use crate::planner::Planner;
-use crate::syntax::{literal_text, parse_query};
-
-/// Planning time grows faster than the width of a query.
-const EXPRESSIONS_PER_QUERY: usize = 64;
+use crate::binder::Binder;
+use crate::semantics;
+use crate::syntax::tree::{Expr, ExprKind, Literal, Operator};
 
 /// A timestamp literal as its text, which keeps the nanoseconds that an expression cannot have.
 pub fn keeping_digits(expr: &Expr, target: &Type) -> Expr {
-    let text = match expr {
-        Expr::TypedString(typed) if matches!(typed.data_type, DataType::Timestamp(..)) => literal_text(expr),
-        Expr::Cast { expr, data_type: DataType::Timestamp(..), .. } if is_string(expr) => literal_text(expr),
+    let text = match &expr.kind {
+        ExprKind::Literal(Literal::Typed(Type::Timestamp, text)) => Some(text),
+        ExprKind::Operation(Operator::Cast(Type::Timestamp), operands)
+            if let ExprKind::Literal(Literal::String(text)) = &operands[0].kind =>
+        {
+            Some(text)
+        }
         _ => None,
     };
-    text.filter(|_| *target == Type::Timestamp)
-        .map_or_else(|| expr.clone(), |text| Expr::value(Value::SingleQuotedString(text)))
-}
-
-fn is_string(expr: &Expr) -> bool {
-    matches!(expr, Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(_), .. }))
+    match text.filter(|_| *target == Type::Timestamp) {
+        Some(text) => Expr { kind: ExprKind::Literal(Literal::String(text.clone())), ..expr.clone() },
+        None => expr.clone(),
+    }
 }
 
 pub fn text(value: &str) -> ArrayRef {
     Arc::new(StringArray::from(vec![value]))
 }
 
-/// The value of a literal that needs no planning.
-fn literal(expr: &Expr, target: &Type) -> Option<ArrayRef> {
-    match expr {
-        Expr::Value(ValueWithSpan { value: Value::Null, .. }) => Some(Arc::new(NullArray::new(1))),
-        _ if is_string(expr) => Some(text(&literal_text(expr)?)),
-        _ if target.is_text() || *target == Type::Binary => None,
-        _ => conform(&text(&literal_text(expr)?), target, Conversion::Exact).ok(),
+/// A literal goes straight to its column's type if that holds it exactly, so that it keeps all its digits.
+fn value(binder: &mut Binder, expr: &Expr, target: &Type) -> Result<ArrayRef> {
+    let exact = || conform(&text(&expr.literal_text()?), target, Conversion::Exact).ok();
+    match &expr.kind {
+        ExprKind::Literal(Literal::Null) => Ok(Arc::new(NullArray::new(1))),
+        ExprKind::Literal(Literal::String(value)) => Ok(text(value)),
+        _ if !target.is_text()
+            && *target != Type::Binary
+            && let Some(value) = exact() =>
+        {
+            Ok(value)
+        }
+        _ => {
+            let value = binder.standalone(expr, Vec::new())?;
+            semantics::evaluate(&binder.context().for_column(value, target)?.expr)
+        }
     }
 }
 
-pub async fn evaluate(planner: &mut Planner, rows: &[Vec<Expr>], targets: &[Field]) -> Result<RecordBatch> {
-    let (mut cells, mut pending) = (Vec::new(), Vec::new());
-    for (number, row) in rows.iter().enumerate() {
-        if row.len() != targets.len() {
-            return Err(Error::invalid(format_args!(
-                "row {} has {} values for {} columns",
-                number + 1,
-                row.len(),
-                targets.len()
-            )));
-        }
-        for (expr, target) in row.iter().zip(targets) {
-            let expr = keeping_digits(expr, &target.ty);
-            let value = literal(&expr, &target.ty);
-            pending.extend(value.is_none().then_some((cells.len(), expr)));
-            cells.push(value.unwrap_or_else(|| Arc::new(NullArray::new(1))));
-        }
+pub fn evaluate(binder: &mut Binder, rows: &[Vec<Expr>], targets: &[Field]) -> Result<RecordBatch> {
+    if let Some((number, row)) = (1..).zip(rows).find(|(_, row)| row.len() != targets.len()) {
+        return Err(Error::invalid(format_args!(
+            "row {number} has {} values for {} columns",
+            row.len(),
+            targets.len()
+        )));
     }
-    for chunk in pending.chunks(EXPRESSIONS_PER_QUERY) {
-        let mut query = parse_query("SELECT 1")?;
-        if let SetExpr::Select(select) = query.body.as_mut() {
-            select.projection = chunk.iter().map(|(_, expr)| SelectItem::UnnamedExpr(expr.clone())).collect();
-        }
-        let plan = planner.plan(query).await?;
-        let planned = planner.optimize(&plan)?;
-        if !planned.reads.is_empty() {
-            return Err(Error::unsupported("a subquery in VALUES"));
-        }
-        let values = planner
-            .run(&planned, None)
-            .await?
-            .try_next()
-            .await?
-            .ok_or_else(|| Error::invalid("an expression has no value"))?;
-        chunk.iter().zip(values.columns()).for_each(|((cell, _), value)| cells[*cell] = value.clone());
-    }
-
     let column = |(position, target): (usize, &Field)| -> Result<ArrayRef> {
-        let stored = |(row, value)| {
-            conform(value, &target.ty, Conversion::Rounding)
-                .map_err(|bad| bad.error.context(format_args!("row {}, column {}", row + 1, target.name)))
+        let stored = |(number, row): (usize, &Vec<Expr>)| {
+            let value = value(binder, &keeping_digits(&row[position], &target.ty), &target.ty)?;
+            conform(&value, &target.ty, Conversion::Rounding)
+                .map_err(|bad| bad.error.context(format_args!("row {number}, column {}", target.name)))
         };
-        let values =
-            cells[position..].iter().step_by(targets.len()).enumerate().map(stored).collect::<Result<Vec<_>>>()?;
+        let values = (1..).zip(rows).map(stored).collect::<Result<Vec<_>>>()?;
         Ok(concat(&values.iter().map(|value| value.as_ref() as &dyn Array).collect::<Vec<_>>())?)
     };
-    batch(
-        &arrow_schema(targets, Form::Stored),
-        targets.iter().enumerate().map(column).collect::<Result<_>>()?,
-        rows.len(),
-    )
+    let columns = targets.iter().enumerate().map(column).collect::<Result<_>>()?;
+    batch(&arrow_schema(targets, Form::Stored), columns, rows.len())
 }

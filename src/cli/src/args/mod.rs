@@ -75,6 +75,10 @@ pub struct Global {
     /// How long to wait for one answer of the Metastore, or of HDFS
     #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = longer_than_zero)]
     pub call_timeout: Duration,
+    /// About how much memory one SQL statement may take. Sorts, groups and joins spill the rest to temporary files
+    /// [default: half of what the cgroup or the machine has]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<usize>,
     /// About how much a statement that writes keeps in memory. The rest waits in a temporary file
     #[arg(long, global = true, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub write_memory: usize,

@@ -25,7 +25,7 @@ async fn snapshot(context: &Context, target: Target, mut description: Descriptio
         // Finding the columns would read files, which may be the damaged ones.
         description.schema.get_or_insert(Columns(Vec::new()));
     }
-    context.snapshot(target, description, async |_| Ok(Predicate::default())).await
+    context.snapshot(target, description, |_| Ok(Predicate::default())).await
 }
 
 pub async fn check(arguments: Check, context: &Context) -> Result<Status> {

@@ -1,5 +1,6 @@
 use futures::{StreamExt, TryStreamExt, stream};
-use hive_acid::{Field, Result};
+use hive_acid::Result;
+use hive_acid::internal::TableOutline;
 use hive_acid_sql::Selection;
 
 use crate::args::Scan;
@@ -8,13 +9,13 @@ use crate::print::Printer;
 
 pub async fn run(arguments: Scan, context: &Context) -> Result<()> {
     let printer = Printer::new(&arguments.output, arguments.file);
-    let select = async |fields: &[Field]| {
+    let select = |table: &TableOutline| {
         let (columns, condition) = (arguments.columns.as_deref(), arguments.condition.as_deref());
-        Selection::new(fields, columns, arguments.row_ids, condition).await.map_err(|error| error.context("--where"))
+        Selection::new(table, columns, arguments.row_ids, condition).map_err(|error| error.context("--where"))
     };
-    let scope = async |fields: &[Field]| Ok(select(fields).await?.scope());
+    let scope = |table: &TableOutline| Ok(select(table)?.scope());
     let snapshot = context.snapshot(arguments.target, arguments.description, scope).await?;
-    let selection = select(&snapshot.fields()).await?;
+    let selection = select(&TableOutline::of_snapshot(&snapshot))?;
     let scan = snapshot.scan().form(printer.form()).base_only(arguments.read_optimized).ordered(true);
     let fields = selection.fields(&scan)?;
 

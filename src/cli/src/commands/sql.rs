@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 
 use hive_acid::internal::off_thread;
 use hive_acid::{Error, Result, Warehouse};
-use hive_acid_sql::{Outcome, ScriptStatement, Session, split_script};
+use hive_acid_sql::{Outcome, ScriptStatement, Session, check_script, split_script};
 
 use super::{prompt, report};
 use crate::args::Sql;
@@ -37,6 +37,7 @@ pub async fn run(arguments: Sql, context: &Context) -> Result<()> {
         (None, None) => off_thread(|| Ok(std::io::read_to_string(std::io::stdin())?)).await?,
     };
     let statements = split_script(&script, &arguments.hivevar)?;
+    check_script(&statements)?;
     let warehouse = context.warehouse().await?;
     let session =
         Session::new(warehouse.clone()).dry_run(arguments.dry_run).max_affected_rows(arguments.max_affected_rows);
@@ -44,7 +45,10 @@ pub async fn run(arguments: Sql, context: &Context) -> Result<()> {
     let mut runner =
         Runner { session, warehouse, variables: arguments.hivevar, script_context, printer, has_printed: false };
 
-    if prompts { prompt::run(&mut runner).await } else { runner.run_all(&statements).await }?;
+    if !prompts {
+        return runner.run_all(&statements).await;
+    }
+    prompt::run(&mut runner).await?;
     match runner.session.is_in_transaction() {
         true => Err(Error::invalid("BEGIN had no COMMIT, so its changes were rolled back")),
         false => Ok(()),

@@ -144,3 +144,15 @@ fn a_compaction_in_which_hive_lost_rows_is_repaired() {
     sandbox.ok(&["repair", "t"]);
     assert_eq!(sandbox.sql(hidden), "3\n5");
 }
+
+/// Hive 2.3.10 wrote this table in New York, and its file names no zone.
+#[test]
+#[ignore = "needs HIVE_ACID_SHARED"]
+fn a_parquet_timestamp_is_read_in_the_zone_of_this_machine() {
+    let sandbox = Sandbox::new();
+    sandbox.copy(&shared().join("faults/tables/parquet-new-york"), "t");
+    let mut scan =
+        sandbox.command(&["scan", "./t", "--snapshot", "all", "--insert-only", "parquet", "--format", "csv"]);
+    let output = scan.env("TZ", "America/New_York").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("2024-03-01 21:00:00"), "{output:?}");
+}

@@ -27,13 +27,12 @@ fn no_statement_is_deep_enough_to_overflow_the_stack() {
         " < 1",
         " LIKE 1",
         " IS NULL",
-        "::int",
         "[1]",
         " OR CASE WHEN true THEN true END",
         " + u.when",
         " + CASE end WHEN 1 THEN 1 END",
     ];
-    let brackets = [("(", ")"), ("INTERVAL ", ""), ("- ", ""), ("CASE WHEN true THEN ", " END")];
+    let brackets = [("(", ")"), ("INTERVAL (", ") DAY + 1"), ("- ", ""), ("CASE WHEN true THEN ", " END")];
     let others = [
         format!("1{}", " MINUS SELECT 1".repeat(20_000)),
         format!("cast(1 AS {})", nested(20_000, "STRUCT<a INT, b ", ">")),
@@ -108,6 +107,6 @@ fn a_metastores_answer_has_an_end() {
 
 #[test]
 fn nested_functions_do_not_multiply_the_statement() {
-    let statement = format!("SELECT {}7{}", "pmod(1, ".repeat(25), ")".repeat(25));
+    let statement = format!("SELECT {}n{} FROM (SELECT 7 AS n) seven", "pmod(1, ".repeat(25), ")".repeat(25));
     assert!(refusal(&Sandbox::new(), &["sql", &statement]).contains("nested too deeply"));
 }

@@ -34,10 +34,10 @@ fn a_statement_that_cannot_be_done_exactly_changes_nothing() {
         ("UPDATE t SET id = 9", "id is a bucket column, which UPDATE cannot change"),
         ("UPDATE t SET p = 9", "p is a partition column, which UPDATE cannot change"),
         ("UPDATE t SET name = 'a', name = 'b'", "column name is given twice"),
-        ("UPDATE t SET name = max(name)", ""),
+        ("UPDATE t SET name = max(name)", "a column's new value can have an aggregate only in a subquery"),
         ("DELETE FROM t LIMIT 1", "syntax error: Expected: the end of the statement, found: LIMIT"),
         ("DELETE FROM t WHER id = 1", "syntax error"),
-        ("DELETE FROM t WHERE nmae = 'a'", "No field named nmae"),
+        ("DELETE FROM t WHERE nmae = 'a'", "there is no column nmae; the columns are id, name, p (line 1: nmae)"),
         ("DELETE FROM t WHERE name <> '${name}'", "the variable name has no value"),
         ("DELETE FROM t WHERE name <> 'it''s'", "line 1: Hive 2 and 3 drop a doubled quote"),
         ("DELETE FROM t WHERE soundex(name) > ''", "the function soundex(…) is not supported"),
@@ -48,11 +48,9 @@ fn a_statement_that_cannot_be_done_exactly_changes_nothing() {
             "default.u: bucketing by a column of type timestamp is not supported",
         ),
         ("CREATE TABLE u (id int) TBLPROPERTIES ('orc.compress' = 'zip')", "default.u: orc.compress cannot be 'zip'"),
-        ("DELETE FROM t WHERE id NOT IN (SELECT p FROM t) OR id = 9", "IN with a subquery outside"),
-        ("DELETE FROM t x WHERE id NOT IN (SELECT p FROM t WHERE t.id > x.id)", "IN with a subquery outside"),
-        ("DELETE FROM t WHERE (id IN (SELECT p FROM t)) IS NULL", "IN with a subquery outside"),
-        ("SELECT id FROM t EXCEPT ALL SELECT 1", "EXCEPT ALL is not supported"),
-        ("SELECT last_value(id, true) OVER () FROM t", "this use of the function last_value"),
+        ("DELETE FROM t WHERE id = (SELECT p FROM t)", "a subquery that is used as a value gives more than one row"),
+        ("SELECT last_value(id, true) OVER () FROM t", "the function last_value(…, …) is not supported"),
+        ("SELECT length(cast('é' AS binary))", "length or substr of a binary is not supported"),
         ("MERGE INTO t USING t s ON t.p = s.p WHEN MATCHED THEN DELETE", "more than one row of the source matches"),
         ("MERGE INTO t USING t s ON t.id = s.id WHEN MATCHED THEN UPDATE SET p = 3", "p is a partition column"),
         ("CREATE TABLE u AS SELECT cast(id * 1000 AS tinyint) AS n FROM t WHERE id = 1", "1000 does not fit"),
@@ -286,21 +284,6 @@ fn a_map_takes_any_key_of_its_own_type() {
     for (key, ty) in [("1.5", "decimal(2,1)"), ("'1'", "string")] {
         let error = sandbox.error(&["sql", &format!("DELETE FROM t WHERE m[{key}] = 'a'")]);
         assert!(error.contains(&format!("the keys of the map are int, not {ty}")), "{error}");
-    }
-}
-
-#[test]
-fn what_would_give_wrong_rows_is_refused() {
-    let sandbox = with_rows();
-    for (query, words) in [
-        ("SELECT * FROM t b LEFT JOIN t a USING (id)", "write ON"),
-        ("SELECT * FROM t b NATURAL LEFT JOIN t a", "write ON"),
-        ("DELETE FROM t WHERE NOT EXISTS (SELECT max(p) FROM t b WHERE b.id = t.id + 1)", "correlated aggregate"),
-        ("DELETE FROM t WHERE p - 1 IN (SELECT count(*) FROM t b WHERE b.id = t.id + 9)", "correlated aggregate"),
-        ("SELECT length(cast('é' AS binary))", "of a binary"),
-    ] {
-        let error = sandbox.error(&["sql", query]);
-        assert!(error.contains(words), "{query}: {error}");
     }
 }
 

@@ -7,6 +7,7 @@ mod deleted_keys;
 mod directory;
 mod doctor;
 mod feed;
+pub mod for_sql;
 mod history;
 mod inspect;
 mod maintenance;

@@ -258,8 +258,11 @@ impl<'a> Statement<'a> {
             updated,
             deleted: if overwrites { 0 } else { result.deleted },
         };
-        let twice = || Error::invalid("a row was updated twice, or after it was deleted");
-        let changes = Changes { deleted: changes.deleted.checked_sub(split).ok_or_else(twice)?, ..changes };
+        let Some(only_deleted) = changes.deleted.checked_sub(split) else {
+            super::for_sql::check_partitions_differ(&transaction.snapshot(&write.table)?)?;
+            return Err(Error::invalid("a row was updated twice, or after it was deleted"));
+        };
+        let changes = Changes { deleted: only_deleted, ..changes };
         transaction.add_statement(&write, result, deleted, staging, overwrites).await.map(|()| changes)
     }
 }

@@ -52,7 +52,8 @@ impl Warehouse {
         }
     }
 
-    async fn new(connector: Arc<dyn Connector>, settings: Settings) -> Result<Self> {
+    async fn new(connector: Arc<dyn Connector>, mut settings: Settings) -> Result<Self> {
+        settings.write_memory = settings.write_memory.min(settings.memory.map_or(usize::MAX, |memory| memory / 4));
         #[cfg(feature = "conformance")]
         let connector = match settings.metastore_hook.clone() {
             Some(hook) => Arc::new(crate::metastore::faulty::Faulty(connector, hook)),

@@ -32,7 +32,10 @@ pub struct Settings {
     pub connect_timeout: Duration,
     /// How long to wait for any later answer, or for one of HDFS.
     pub call_timeout: Duration,
-    /// About how many bytes one writer keeps in memory. The rest goes to a temporary file.
+    /// About how many bytes one SQL statement keeps in memory. Its sorts, groups and joins spill the rest to temporary
+    /// files. With none, it is half of what the machine, the cgroup or `ulimit -d` allows.
+    pub memory: Option<usize>,
+    /// About how many bytes one writer keeps in memory, but at most a quarter of `memory`. The rest goes to a temporary file.
     pub write_memory: usize,
     /// Lets filters skip buckets of Hive's tables. That misses rows where Hive has let them into another bucket, as
     /// LOAD DATA and a change of the buckets or of their key's type can. The embedded warehouse always skips them.
@@ -68,6 +71,7 @@ impl Default for Settings {
             lock_timeout: Duration::from_secs(300),
             connect_timeout: Duration::from_secs(5),
             call_timeout: Duration::from_secs(600),
+            memory: None,
             write_memory: 256 << 20,
             trust_buckets: false,
             auto_compaction: true,

@@ -75,6 +75,10 @@ impl PlainFile {
         (range.start == 0 || !matches!(*self.format, FileFormat::Text(_))).then(|| Self { range, ..self.clone() })
     }
 
+    pub fn is_orc(&self) -> bool {
+        *self.format == FileFormat::Orc
+    }
+
     pub fn bytes(&self) -> u64 {
         match *self.format {
             FileFormat::Text(_) => self.orc.length,

@@ -10,6 +10,7 @@ use hive_acid_orc::{Field, Losses, present};
 use serde::{Deserialize, Serialize};
 
 use super::insert_only::PlainFile;
+use super::orc_file::OrcFile;
 use super::read::Reading;
 use super::source::{Source, StripeNumbers};
 use crate::blocking;
@@ -84,6 +85,19 @@ impl Split {
             Work::Acid(Source::Bucket { files, .. }) => files.iter().map(|file| file.orc.length).sum(),
             Work::InsertOnly(file) => file.bytes(),
         }
+    }
+
+    /// How many rows its largest file has for each byte, if that is an ORC file.
+    pub(crate) fn rows_per_byte(&self, storage: &Storage) -> Result<Option<f64>> {
+        let file = match &self.work {
+            Work::Acid(Source::Stripes { file, .. }) => Some(&file.orc),
+            Work::Acid(Source::Bucket { files, .. }) => {
+                files.iter().map(|file| &file.orc).max_by_key(|file| file.length)
+            }
+            Work::InsertOnly(file) => file.is_orc().then_some(&file.orc),
+        };
+        let density = |file: &Arc<OrcFile>| Ok(file.tail(&mut file.open(storage))?.rows() as f64 / file.length as f64);
+        file.filter(|file| file.length > 0).map(density).transpose()
     }
 
     /// Starts reading it, on a thread of its own.

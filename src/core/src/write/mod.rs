@@ -18,7 +18,7 @@ pub use data_file::{DataFile, PlainRows};
 pub use event_file::{EventFile, create_acid_directory};
 pub use fold::fold;
 use hive_acid_orc::WriteOptions;
-pub use publish::{Effect, check_partition, existing_names, publish};
+pub use publish::{Effect, check_one_spelling_each, check_partition, existing_names, publish};
 pub use route::{SeenRows, Target, partitions as partitions_of_rows, targets};
 use serde::{Deserialize, Serialize};
 pub use shared::SharedFiles;

@@ -13,6 +13,25 @@ use crate::storage::{Entry, Location, Scratch, Storage};
 use crate::table::{AcidFormat, canonical_partition};
 use crate::txn::TableView;
 
+/// The names of the partitions, by the usual spelling of their values.
+fn spellings<'a>(columns: &[Field], names: &'a [String]) -> Result<HashMap<String, Vec<&'a String>>> {
+    let mut spellings: HashMap<String, Vec<&String>> = HashMap::new();
+    for name in names {
+        spellings.entry(canonical_partition(columns, name)?).or_default().push(name);
+    }
+    Ok(spellings)
+}
+
+fn have_same_values(first: &str, second: &str) -> Error {
+    Error::unsupported(format_args!("changing rows of {first} and {second}, which have the same values,"))
+}
+
+/// Fails if two of these partitions have the same values.
+pub fn check_one_spelling_each(columns: &[Field], names: &[String]) -> Result<()> {
+    let shared = spellings(columns, names)?.into_values().filter(|names| names.len() > 1).min();
+    shared.map_or(Ok(()), |names| Err(have_same_values(names[0], names[1])))
+}
+
 /// The name of each directory's partition. A partition that exists may spell its values otherwise, as `month=01` does.
 pub fn existing_names(
     columns: &[Field],
@@ -20,14 +39,9 @@ pub fn existing_names(
     staged: &[Staged],
     overwrites: bool,
 ) -> Result<Vec<String>> {
-    let mut spellings: HashMap<String, Vec<&String>> = HashMap::new();
-    for name in existing {
-        spellings.entry(canonical_partition(columns, name)?).or_default().push(name);
-    }
+    let spellings = spellings(columns, existing)?;
     let name = |staged: &Staged| match spellings.get(&staged.partition).map_or(&[][..], Vec::as_slice) {
-        [first, second, ..] if overwrites || !staged.has_new_rows => {
-            Err(Error::unsupported(format_args!("changing rows of {first} and {second}, which have the same values,")))
-        }
+        [first, second, ..] if overwrites || !staged.has_new_rows => Err(have_same_values(first, second)),
         // What reads as null because it is no value of its type is not the null partition.
         _ if staged.has_new_rows && staged.partition.contains(NULL_PARTITION) => Ok(staged.partition.clone()),
         names => Ok(names

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, filter_record_batch, is_not_null, take};
 use arrow::datatypes::{DataType, Int64Type};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use hive_acid::internal::{SeenRows, arrow_schema, batch, canonical_partition, convert, partitions_of_rows, store};
-use hive_acid::{Conversion, Error, Field, Form, Operation, Result, Transaction, Type};
+use futures::{StreamExt, TryStreamExt, stream};
+use hive_acid::internal::{
+    SeenRows, arrow_schema, batch, canonical_partition, check_partitions_differ, convert, partitions_of_rows, store,
+};
+use hive_acid::{Conversion, Error, Field, Form, Operation, Result, Transaction};
 
 use super::{Action, Branch, Change, Source};
 use crate::outcome::{ChangeKind, Changed};
@@ -18,10 +19,10 @@ use crate::session::Options;
 impl Change {
     pub async fn apply(&self, options: &Options, transaction: &mut Transaction) -> Result<Changed> {
         let (name, partition_fields) = (self.target.table.name(), self.target.partition_fields());
-        let (mut batches, types): (BoxStream<Result<RecordBatch>>, &[Option<Type>]) = match &self.source {
-            Source::Nothing => (stream::empty().boxed(), &[]),
-            Source::Values(rows, types) => (stream::iter([Ok(rows.clone())]).boxed(), types),
-            Source::Query(planned, types) => (self.planner.run(planned, Some(transaction)).await?, types),
+        let mut batches = match &self.source {
+            Source::Nothing => stream::empty().boxed(),
+            Source::Values(rows) => stream::iter([Ok(rows.clone())]).boxed(),
+            Source::Query(planned) => self.planner.run(planned, Some(transaction)).await?,
         };
         let before = self.counts_replaced_rows(options).then(|| transaction.snapshot(name)).transpose()?;
         let (overwrites, mut replaced) = (self.operation() == Operation::Overwrite, self.named_partitions().await?);
@@ -45,9 +46,12 @@ impl Change {
         };
         let (mut counts, mut seen) = ([0; 3], SeenRows::default());
         while let Some(rows) = batches.try_next().await? {
-            self.check_matched_once(&rows, &mut seen)?;
+            if let Err(error) = self.check_matched_once(&rows, &mut seen) {
+                drop(statement);
+                return check_partitions_differ(&transaction.snapshot(name)?).and(Err(error));
+            }
             for (number, branch) in self.branches.iter().enumerate() {
-                let rows = branch.stored(&self.rows_of_branch(&rows, number)?, types)?;
+                let rows = branch.stored(&self.rows_of_branch(&rows, number)?, &self.source)?;
                 counts[branch.action as usize] += rows.num_rows() as u64;
                 check_limit(counts.iter().sum())?;
                 if before.is_some() {
@@ -139,10 +143,16 @@ impl Change {
 
 impl Branch {
     /// Its columns in their own types, then the fixed ones.
-    fn stored(&self, rows: &RecordBatch, types: &[Option<Type>]) -> Result<RecordBatch> {
+    fn stored(&self, rows: &RecordBatch, source: &Source) -> Result<RecordBatch> {
         let column = |(field, position): &(Field, usize)| {
             let values = rows.column(*position);
-            let (values, ty) = types[*position].clone().map_or_else(|| store(values), |ty| Ok((values.clone(), ty)))?;
+            let (values, ty) = match source {
+                Source::Query(planned) if planned.is_stored[*position] => {
+                    (values.clone(), planned.fields[*position].ty.clone())
+                }
+                Source::Query(_) => store(values)?,
+                Source::Values(_) | Source::Nothing => return Ok(values.clone()),
+            };
             convert(&values, &ty, &field.ty, Conversion::Rounding)
                 .map_err(|bad| bad.error.context(format_args!("column {}", field.name)))
         };

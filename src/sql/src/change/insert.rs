@@ -1,16 +1,15 @@
-use datafusion::sql::sqlparser::ast::{Expr, SetExpr, With};
 use hive_acid::internal::conform;
-use hive_acid::{Conversion, Error, Field, Result};
+use hive_acid::{Conversion, Error, Result};
 
 use super::target::check_distinct;
-use super::{Action, Branch, Change, Source, exact_source};
-use crate::exact::Cargo;
+use super::{Action, Branch, Change, Source};
 use crate::outcome::ChangeKind;
 use crate::syntax::Insert;
+use crate::syntax::tree::{Body, Expr};
 use crate::values::{evaluate, text};
 
 impl Change {
-    pub(super) async fn plan_insert(&mut self, insert: &Insert, with: &Option<With>) -> Result<()> {
+    pub(super) fn plan_insert(&mut self, insert: &Insert) -> Result<()> {
         let (target, mut fixed) = (&self.target, Vec::new());
         let (name, partition_fields) = (target.table.name(), target.partition_fields());
         check_distinct(insert.partition.iter().map(|(name, _)| name))?;
@@ -31,48 +30,33 @@ impl Change {
         }
         let open = target.fields.iter().filter(|field| !fixed.iter().any(|(own, _)| own == *field)).cloned().collect();
         let given = target.listed(open, &insert.columns)?;
-        fixed.extend(target.defaults(&mut self.planner, &given).await?);
-
-        let mut query = insert.source.clone();
-        self.source = match query.body.as_ref() {
-            SetExpr::Values(values) if query.limit_clause.is_none() && query.fetch.is_none() => {
-                let row = |values: &[Expr]| {
-                    let fields = given.iter().map(Some).chain(std::iter::repeat(None));
-                    values
-                        .iter()
-                        .zip(fields)
-                        .map(|(value, field)| field.map_or(Ok(value.clone()), |field| target.value_for(field, value)))
-                        .collect()
-                };
-                let rows = values.rows.iter().map(|values| row(values)).collect::<Result<Vec<Vec<Expr>>>>()?;
-                Source::Values(
-                    evaluate(&mut self.planner, &rows, &given).await?,
-                    given.iter().map(|field| Some(field.ty.clone())).collect(),
-                )
-            }
-            _ => {
-                if let Some(outer) = with {
-                    let inner = query.with.take().into_iter().flat_map(|with| with.cte_tables);
-                    query.with = Some(With {
-                        cte_tables: outer.cte_tables.iter().cloned().chain(inner).collect(),
-                        ..outer.clone()
-                    });
-                }
-                let plan = self.planner.plan(query).await?;
-                let width = plan.schema().fields().len();
-                if width != given.len() {
-                    return Err(Error::invalid(format_args!(
-                        "the query gives {width} columns for {} of {name}",
-                        given.len()
-                    )));
-                }
-                let (planned, types) = exact_source(&self.planner, plan, vec![Cargo::Stored; width])?;
-                Source::Query(Box::new(planned), types)
-            }
-        };
+        let mut binder = self.planner.binder();
+        fixed.extend(target.defaults(&mut binder, &given)?);
         self.kind = if insert.overwrite { ChangeKind::Overwrite } else { ChangeKind::Insert };
-        let columns: Vec<(Field, usize)> = given.into_iter().zip(0..).collect();
-        self.branches.push(Branch { action: Action::Insert, columns, fixed });
-        Ok(())
+        self.branches.push(Branch { action: Action::Insert, columns: given.iter().cloned().zip(0..).collect(), fixed });
+
+        let query = &insert.source;
+        if let Body::Values(rows) = &query.body
+            && query.limit.is_none()
+            && query.offset == 0
+        {
+            let row = |values: &Vec<Expr>| {
+                let fields = given.iter().map(Some).chain(std::iter::repeat(None));
+                values
+                    .iter()
+                    .zip(fields)
+                    .map(|(value, field)| field.map_or(Ok(value.clone()), |field| target.value_for(field, value)))
+                    .collect()
+            };
+            let rows = rows.iter().map(row).collect::<Result<Vec<Vec<Expr>>>>()?;
+            self.source = Source::Values(evaluate(&mut binder, &rows, &given)?);
+            return Ok(());
+        }
+        let relation = binder.query(query)?;
+        let width = relation.columns.len();
+        if width != given.len() {
+            return Err(Error::invalid(format_args!("the query gives {width} columns for {} of {name}", given.len())));
+        }
+        self.read_from(relation)
     }
 }

@@ -1,81 +1,88 @@
 //! A MERGE is its source joined to its target, with the number of the clause that each pair of rows gets.
 
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, Expr, JoinConstraint, JoinOperator, SetExpr, Value, With,
-};
 use hive_acid::internal::row_id_field;
 use hive_acid::{Error, Field, Result};
 
 use super::{Action, Branch, Change};
-use crate::exact::Cargo;
 use crate::outcome::ChangeKind;
-use crate::syntax::{Merge, MergeAction, identifier, literal_text, parse_query};
+use crate::syntax::tree::{Comparison, Expr, ExprKind, JoinKind, Literal, Operator};
+use crate::syntax::{Merge, MergeAction};
 
-/// True in each row of the target, and so null where a row of the source has no match.
+/// This column is true in each row of the target, and so null where a row of the source has no match.
 const MATCHED: &str = ":matched";
+/// The number of a pair's clause, or null if none applies.
+const CLAUSE: &str = ":clause";
 
-fn case(conditions: Vec<CaseWhen>) -> Expr {
-    let (case_token, end_token) = (AttachedToken::empty(), AttachedToken::empty());
-    Expr::Case { case_token, end_token, operand: None, conditions, else_result: None }
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(Expr::Nested(Box::new(right))) }
+fn literal(literal: Literal) -> Expr {
+    Expr::generated(ExprKind::Literal(literal))
 }
 
 fn number(number: usize) -> Expr {
-    Expr::value(Value::Number(number.to_string(), false))
+    literal(Literal::Number(number.to_string()))
+}
+
+/// A CASE with these conditions and results, and no ELSE.
+fn case(branches: impl IntoIterator<Item = [Expr; 2]>) -> Expr {
+    Expr::operation(
+        Operator::Case { has_subject: false },
+        branches.into_iter().flatten().chain([literal(Literal::Null)]).collect(),
+    )
+}
+
+fn is_insert(action: &MergeAction) -> bool {
+    matches!(action, MergeAction::Insert { .. })
+}
+
+fn clause_number(merge: &Merge) -> Expr {
+    let branch = |(position, (condition, action)): (usize, &(Option<Expr>, MergeAction))| {
+        let is_new = Expr::operation(Operator::IsNull, vec![Expr::column(&[MATCHED])]);
+        let applies = if is_insert(action) { is_new } else { Expr::operation(Operator::Not, vec![is_new]) };
+        [Expr::operation(Operator::And, [applies].into_iter().chain(condition.clone()).collect()), number(position)]
+    };
+    case(merge.clauses.iter().enumerate().map(branch))
+}
+
+/// `value` only for the rows of one clause, since for others it may be an error.
+fn guarded(value: Expr, clause: usize) -> Expr {
+    if matches!(value.kind, ExprKind::Name(_) | ExprKind::Literal(_)) {
+        return value;
+    }
+    case([[
+        Expr::operation(Operator::Compare(Comparison::Equal), vec![Expr::column(&[CLAUSE]), number(clause)]),
+        value,
+    ]])
 }
 
 impl Change {
-    pub(super) async fn plan_merge(&mut self, merge: &Merge, with: &Option<With>) -> Result<()> {
+    pub(super) fn plan_merge(&mut self, merge: &Merge) -> Result<()> {
         let target = &self.target;
-        let alias = identifier(merge.alias.as_deref().unwrap_or(target.table.name().table()));
-        let own = |name: &str| Expr::CompoundIdentifier(vec![alias.clone(), identifier(name)]);
-        let is_insert = |action: &MergeAction| matches!(action, MergeAction::Insert { .. });
-        let when = |(position, (condition, action)): (usize, &(Option<Expr>, MergeAction))| {
-            let test = (if is_insert(action) { Expr::IsNull } else { Expr::IsNotNull })(Box::new(own(MATCHED)));
-            let condition = condition.iter().fold(test, |test, own| binary(test, BinaryOperator::And, own.clone()));
-            CaseWhen { condition, result: number(position) }
+        let alias = merge.alias.as_deref().unwrap_or(target.table.name().table());
+        let old_value = |field: &Field| Expr::column(&[alias, &field.name]);
+        let mut binder = self.planner.binder();
+        let mut values = vec![Expr::column(&[CLAUSE])];
+        let mut place = |field: &Field, value: Expr| {
+            values.push(value);
+            (field.clone(), values.len() - 1)
         };
-        let clause = case(merge.clauses.iter().enumerate().map(when).collect());
 
-        let mut values = vec![(clause.clone(), Cargo::Stored)];
-        let mut place = |value: Expr, cargo: Cargo| {
-            values.iter().position(|known| known.0 == value && known.1 == cargo).unwrap_or_else(|| {
-                values.push((value, cargo));
-                values.len() - 1
-            })
-        };
-        // A value is computed only for the rows of its clause, since for others it may be an error.
-        let guarded = |value: Expr, position: usize| match value {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_) => value,
-            _ if literal_text(&value).is_some() => value,
-            result => {
-                case(vec![CaseWhen { condition: binary(clause.clone(), BinaryOperator::Eq, number(position)), result }])
-            }
-        };
         let mut key: Vec<(Field, usize)> = Vec::new();
         if !merge.clauses.iter().all(|(_, action)| is_insert(action)) {
             target.check_has_row_ids()?;
             key.extend(
-                target.partition_fields().iter().map(|field| (field.clone(), place(own(&field.name), Cargo::Stored))),
+                target.partition_fields().iter().chain([&row_id_field()]).map(|field| place(field, old_value(field))),
             );
-            key.extend(target.fields.first().map(|field| (row_id_field(), place(own(&field.name), Cargo::RowId))));
             self.matched = Some(key.iter().map(|(_, position)| *position).collect());
         }
-        for (position, (_, action)) in merge.clauses.iter().enumerate() {
-            let mut given = |field: &Field, value: &Expr| {
-                Ok((field.clone(), place(guarded(target.value_for(field, value)?, position), Cargo::Stored)))
-            };
+        for (clause, (_, action)) in merge.clauses.iter().enumerate() {
+            let mut given =
+                |field: &Field, value: &Expr| Ok(place(field, guarded(target.value_for(field, value)?, clause)));
             self.branches.push(match action {
                 MergeAction::Delete => Branch { action: Action::Delete, columns: key.clone(), fixed: Vec::new() },
                 MergeAction::Update(assignments) => {
                     target.check_assignments(assignments)?;
                     let column = |field: &Field| match assignments.iter().find(|(name, _)| *name == field.name) {
                         Some((_, value)) => given(field, value),
-                        None => given(field, &own(&field.name)),
+                        None => given(field, &old_value(field)),
                     };
                     let columns =
                         target.fields.iter().map(column).chain(key.last().cloned().map(Ok)).collect::<Result<_>>()?;
@@ -92,27 +99,20 @@ impl Change {
                     }
                     let columns =
                         fields.iter().zip(values).map(|(field, value)| given(field, value)).collect::<Result<_>>()?;
-                    Branch {
-                        action: Action::Insert,
-                        columns,
-                        fixed: target.defaults(&mut self.planner, &fields).await?,
-                    }
+                    Branch { action: Action::Insert, columns, fixed: target.defaults(&mut binder, &fields)? }
                 }
             });
         }
 
-        let table = format!("(SELECT *, true AS `{MATCHED}` FROM {}) AS {alias}", target.table.name().quoted());
-        let mut query = parse_query(&format!("SELECT 1 FROM source JOIN {table} ON true"))?;
-        if let SetExpr::Select(select) = query.body.as_mut() {
-            let join = if merge.clauses.iter().any(|(_, action)| is_insert(action)) {
-                JoinOperator::Left
-            } else {
-                JoinOperator::Inner
-            };
-            select.from[0].relation = merge.source.clone();
-            select.from[0].joins[0].join_operator = join(JoinConstraint::On(merge.on.clone()));
-        }
+        let source = binder.source(&merge.source)?;
+        let table = binder.source(&target.as_source(&merge.alias))?;
+        let table = binder.with_hidden_column(table, MATCHED, &literal(Literal::Boolean(true)))?;
+        let kind =
+            if merge.clauses.iter().any(|(_, action)| is_insert(action)) { JoinKind::Left } else { JoinKind::Inner };
+        let pairs = binder.join_on([source, table], kind, &merge.on)?;
+        let pairs = binder.with_hidden_column(pairs, CLAUSE, &clause_number(merge))?;
+        let relation = binder.row_by_row(pairs, None, values)?;
         self.kind = ChangeKind::Merge;
-        self.select(query, with, values).await
+        self.read_from(relation)
     }
 }

@@ -8,18 +8,15 @@ mod modify;
 mod target;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use datafusion::common::Column;
-use datafusion::logical_expr::{self, LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, With};
-use hive_acid::{Error, Field, Operation, Predicate, Result, TransactionBuilder, Type};
+use hive_acid::{Field, Operation, Predicate, Result, TransactionBuilder};
 pub use target::Target;
 
-use crate::error::from_datafusion;
-use crate::exact::{Cargo, carry};
+use crate::binder::Relation;
 use crate::outcome::ChangeKind;
 use crate::planner::{Planned, Planner};
 use crate::session::Options;
-use crate::syntax::{Dml, DmlKind, PartitionSpec, identifier};
+use crate::syntax::tree::TableSource;
+use crate::syntax::{Dml, DmlKind, PartitionSpec};
 
 pub struct Change {
     planner: Planner,
@@ -36,9 +33,9 @@ pub struct Change {
 
 enum Source {
     Nothing,
-    Values(RecordBatch, Vec<Option<Type>>),
-    /// With the type of each column that comes in the stored form.
-    Query(Box<Planned>, Vec<Option<Type>>),
+    /// The rows are in the stored form of their columns.
+    Values(RecordBatch),
+    Query(Box<Planned>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,15 +56,20 @@ struct Branch {
 impl Change {
     pub async fn plan(options: &Options, dml: &Dml) -> Result<Self> {
         let target = Target::new(options, &dml.table).await?;
-        let planner = Planner::new(&options.warehouse, &options.database, true)?;
+        let mut sources = dml.sources.clone();
+        let changed = TableSource::Table(dml.table.clone());
+        if matches!(dml.kind, DmlKind::Modify { .. } | DmlKind::Merge(_)) && !sources.contains(&changed) {
+            sources.push(changed);
+        }
+        let planner = Planner::new(options, &sources, true).await?;
         let (source, branches, replaces, matched) = (Source::Nothing, Vec::new(), None, None);
         let mut change = Self { planner, target, kind: ChangeKind::Truncate, source, branches, replaces, matched };
         match &dml.kind {
-            DmlKind::Insert(insert) => change.plan_insert(insert, &dml.with).await?,
+            DmlKind::Insert(insert) => change.plan_insert(insert)?,
             DmlKind::Modify { alias, assignments, condition } => {
-                change.plan_modify(alias, assignments, condition.as_deref(), &dml.with).await?
+                change.plan_modify(alias, assignments, condition.as_deref())?
             }
-            DmlKind::Merge(merge) => change.plan_merge(merge, &dml.with).await?,
+            DmlKind::Merge(merge) => change.plan_merge(merge)?,
             DmlKind::Truncate(partition) => change.replaces = Some(partition.clone()),
         }
         Ok(change)
@@ -90,7 +92,7 @@ impl Change {
     /// The tables that it uses.
     pub fn accesses(&self, options: &Options) -> TransactionBuilder {
         let (name, mut builder) = (self.target.table.name(), options.warehouse.transaction());
-        if let Source::Query(planned, _) = &self.source {
+        if let Source::Query(planned) = &self.source {
             builder = planned.declare(builder);
         }
         if self.counts_replaced_rows(options) {
@@ -103,48 +105,20 @@ impl Change {
         let head = format!("{:?}: {} ({})", self.kind, self.target.table.name(), self.target.table.acid_format());
         let below = match &self.source {
             Source::Nothing => Vec::new(),
-            Source::Values(rows, _) => vec![format!("Values: {} rows", rows.num_rows())],
-            Source::Query(planned, _) => planned.explain(),
+            Source::Values(rows) => vec![format!("Values: {} rows", rows.num_rows())],
+            Source::Query(planned) => planned.explain(),
         };
         [head].into_iter().chain(below.into_iter().map(|line| format!("  {line}"))).collect()
     }
 
-    /// Makes `query`, a plain SELECT, the source, with these columns.
-    async fn select(&mut self, mut query: Box<Query>, with: &Option<With>, columns: Vec<(Expr, Cargo)>) -> Result<()> {
-        let (values, cargo): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        if let SetExpr::Select(select) = query.body.as_mut() {
-            let named = |(at, expr)| SelectItem::ExprWithAlias { expr, alias: identifier(&format!(":{at}")) };
-            select.projection = values.into_iter().enumerate().map(named).collect();
+    /// Makes `relation` the source, once the branches have been planned.
+    fn read_from(&mut self, mut relation: Relation) -> Result<()> {
+        let binder = self.planner.binder();
+        for (field, position) in self.branches.iter().flat_map(|branch| &branch.columns) {
+            let value = &mut relation.columns[*position].value;
+            *value = binder.context().for_column(value.clone(), &field.ty)?;
         }
-        query.with.clone_from(with);
-        let plan = self.planner.plan(query).await?;
-        let (planned, types) = exact_source(&self.planner, plan, cargo)?;
-        self.source = Source::Query(Box::new(planned), types);
+        self.source = Source::Query(Box::new(self.planner.finish(relation)?));
         Ok(())
     }
-}
-
-/// Replaces each column of `plan` that is a table's own by its cargo, and gives the types of those.
-pub fn exact_source(
-    planner: &Planner,
-    mut plan: LogicalPlan,
-    cargo: Vec<Cargo>,
-) -> Result<(Planned, Vec<Option<Type>>)> {
-    let (mut outputs, mut types) = (Vec::new(), Vec::new());
-    for (position, cargo) in cargo.into_iter().enumerate() {
-        let name = format!(":carried{position}");
-        let (column, ty) = match (carry(&plan, position, cargo, &name).map_err(from_datafusion)?, cargo) {
-            (Some((wider, ty)), _) => {
-                plan = wider;
-                (Column::new_unqualified(name), Some(ty))
-            }
-            (None, Cargo::Stored) => (Column::from(plan.schema().qualified_field(position)), None),
-            (None, Cargo::RowId) => return Err(Error::invalid("the rows have no ids: a value is an aggregate")),
-        };
-        outputs.push(logical_expr::Expr::Column(column));
-        types.push(ty);
-    }
-    let plan =
-        LogicalPlanBuilder::from(plan).project(outputs).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
-    Ok((planner.optimize(&plan)?, types))
 }

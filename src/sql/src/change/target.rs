@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use arrow::array::ArrayRef;
-use datafusion::sql::sqlparser::ast::{Expr, Value};
 use hive_acid::load::Destination;
 use hive_acid::{Constraints, Error, Field, Result, Table, TableName};
 
-use crate::planner::Planner;
+use crate::binder::Binder;
 use crate::session::Options;
 use crate::syntax::parse_expression;
+use crate::syntax::tree::{Alias, Expr, ExprKind, Literal, Source, TableSource};
 use crate::values::{evaluate, keeping_digits};
 
 pub struct Target {
@@ -31,6 +31,13 @@ impl Target {
     pub async fn new(options: &Options, name: &TableName) -> Result<Self> {
         let table = options.warehouse.table(name).await?;
         Ok(Self { fields: table.definition().fields(), constraints: table.constraints().await?, table })
+    }
+
+    /// The table as a statement reads it, under its alias.
+    pub fn as_source(&self, alias: &Option<String>) -> Source {
+        let table = self.table.name();
+        let name = alias.clone().unwrap_or_else(|| table.table().to_owned());
+        Source::Table(TableSource::Table(table.clone()), Alias { name: Some(name), ..Alias::default() })
     }
 
     pub fn partition_fields(&self) -> &[Field] {
@@ -76,40 +83,38 @@ impl Target {
     fn default_of(&self, field: &Field) -> Result<Expr> {
         let parsed = self.constraints.defaults.get(&field.name).map(|text| parse_expression(text));
         parsed
-            .unwrap_or(Ok(Expr::value(Value::Null)))
+            .unwrap_or(Ok(Expr::generated(ExprKind::Literal(Literal::Null))))
             .map_err(|error| error.context(format_args!("the DEFAULT of {}", field.name)))
     }
 
     /// The expression for a value that a statement gives a column, which may be the word DEFAULT.
     pub fn value_for(&self, field: &Field, value: &Expr) -> Result<Expr> {
-        match value {
-            Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") => {
-                self.default_of(field)
-            }
+        match value.kind {
+            ExprKind::Default => self.default_of(field),
             _ => Ok(value.clone()),
         }
         .map(|value| keeping_digits(&value, &field.ty))
     }
 
-    async fn default_value(&self, planner: &mut Planner, field: &Field) -> Result<ArrayRef> {
-        let row = evaluate(planner, &[vec![self.default_of(field)?]], std::slice::from_ref(field)).await;
+    fn default_value(&self, binder: &mut Binder, field: &Field) -> Result<ArrayRef> {
+        let row = evaluate(binder, &[vec![self.default_of(field)?]], std::slice::from_ref(field));
         Ok(row.map_err(|error| error.context(format_args!("the DEFAULT of {}", field.name)))?.column(0).clone())
     }
 
     /// The defaults of the columns that are not `given`.
-    pub async fn defaults(&self, planner: &mut Planner, given: &[Field]) -> Result<Vec<(Field, ArrayRef)>> {
+    pub fn defaults(&self, binder: &mut Binder, given: &[Field]) -> Result<Vec<(Field, ArrayRef)>> {
         let mut values = Vec::new();
         for field in self
             .fields
             .iter()
             .filter(|field| !given.contains(field) && self.constraints.defaults.contains_key(&field.name))
         {
-            values.push((field.clone(), self.default_value(planner, field).await?));
+            values.push((field.clone(), self.default_value(binder, field)?));
         }
         Ok(values)
     }
 
-    pub async fn destination(&self, planner: &mut Planner) -> Destination {
+    pub fn destination(&self, binder: &mut Binder) -> Destination {
         let mut destination = Destination::default();
         (destination.fields, destination.not_null) = (self.fields.clone(), self.constraints.not_null.clone());
         destination.required = self.partition_fields().iter().map(|field| field.name.clone()).collect();
@@ -117,7 +122,7 @@ impl Target {
             destination.in_orc = self.table.definition().columns.iter().map(|own| own.name.clone()).collect();
         }
         for field in self.fields.iter().filter(|field| self.constraints.defaults.contains_key(&field.name)) {
-            match self.default_value(planner, field).await {
+            match self.default_value(binder, field) {
                 Ok(value) => drop(destination.defaults.insert(field.name.clone(), value)),
                 // Rows that have a value of their own do not need it.
                 Err(_) => [&mut destination.required, &mut destination.not_null]

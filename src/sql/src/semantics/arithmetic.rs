@@ -1,132 +1,108 @@
-//! Operators whose result, or its type, is another in Hive.
+//! Arithmetic on numbers, and the adding of intervals to times.
 
-use std::sync::Arc;
+use arrow::array::{AsArray, BooleanArray, IntervalMonthDayNanoArray};
+use arrow::compute::kernels::numeric;
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, IntervalMonthDayNano};
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use hive_acid::{Error, Result, Type};
 
-use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, ScalarValue, internal_err};
-use datafusion::error::Result;
-use datafusion::functions::math::expr_fn::iszero;
-use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
-    binary_expr, cast, lit, when,
-};
-use datafusion::sql::sqlparser::ast::BinaryOperator;
-use hive_acid::{Error, Type};
+use super::types::{is_time, wider_number};
+use super::{Context, Digits, Value};
+use crate::syntax::tree::{Arithmetic, TimeUnit};
 
-use super::cast::Cast;
-use super::decimals;
-use super::typing::operand_type;
-use crate::error::external;
+const MICROSECONDS_OF_A_DAY: i128 = 86_400_000_000;
+/// No time of Hive's is this many days from another, and Arrow cannot add many more.
+const MOST_DAYS: i128 = 4_000_000;
 
-#[derive(Debug)]
-pub struct Arithmetic(pub Cast);
-
-/// Stands for an operator until the types of its operands are settled. Its own type is a first guess.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Pending {
-    op: Operator,
-    guess: DataType,
-    signature: Signature,
-}
-
-impl ScalarUDFImpl for Pending {
-    fn name(&self) -> &str {
-        match self.op {
-            Operator::Plus => "add",
-            Operator::Minus => "subtract",
-            Operator::Multiply => "multiply",
-            Operator::Divide => "divide",
-            Operator::Modulo => "remainder",
-            _ => "div",
+impl Context {
+    pub fn arithmetic(&self, operator: Arithmetic, operands: [Value; 2]) -> Result<Value> {
+        use Arithmetic::*;
+        if operands.iter().any(|operand| operand.has_type(is_time)) {
+            return Err(Error::unsupported("arithmetic on a date or a timestamp, other than with an interval,"));
         }
-    }
+        // NULL takes the type of the other operand.
+        let [left, right] = operands;
+        let left = if left.ty.is_none() { self.convert(left, right.ty.as_ref())? } else { left };
+        let right = if right.ty.is_none() { self.convert(right, left.ty.as_ref())? } else { right };
+        let [left, right] = [self.number(left)?, self.number(right)?];
 
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.guess.clone())
-    }
-
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        internal_err!("{} was not given its types", self.op)
-    }
-}
-
-/// The real expression, if `call` stands for an operator.
-pub fn resolve(call: &ScalarFunction, schema: &DFSchema, casts: &Cast) -> Result<Option<Expr>> {
-    match (call.func.inner().downcast_ref::<Pending>(), call.args.as_slice()) {
-        (Some(pending), [left, right]) => operate(pending.op, [left.clone(), right.clone()], schema, casts).map(Some),
-        _ => Ok(None),
-    }
-}
-
-fn operate(op: Operator, operands: [Expr; 2], schema: &DFSchema, casts: &Cast) -> Result<Expr> {
-    let types = [operands[0].get_type(schema)?, operands[1].get_type(schema)?];
-    let any = |test: fn(&DataType) -> bool| types.iter().any(test);
-    if let Some(exact) = decimals::operate(op, &operands, &types)? {
-        return Ok(exact);
-    }
-    let common = match op {
-        _ if any(|ty| matches!(ty, DataType::Interval(_))) => {
-            let is_months = |operand: &Expr| match operand.as_literal() {
-                Some(ScalarValue::IntervalMonthDayNano(Some(span))) => span.days == 0 && span.nanoseconds == 0,
-                _ => false,
-            };
-            (any(DataType::is_string) || !operands.iter().any(is_months)).then_some(Type::Timestamp)
-        }
-        _ if any(DataType::is_temporal) => {
-            return Err(external(Error::unsupported(format_args!(
-                "{op} on a date or a timestamp, other than with an interval,"
-            ))));
-        }
-        Operator::IntegerDivide if types.iter().all(DataType::is_integer) => Some(Type::BigInt),
-        Operator::IntegerDivide => return Err(external(Error::unsupported("DIV on other than integers"))),
-        _ if op == Operator::Divide || any(DataType::is_string) => Some(Type::Double),
-        _ => operand_type(&types),
-    };
-    let convert = |operand: Expr, ty: &DataType| match &common {
-        Some(common) if !matches!(ty, DataType::Interval(_) | DataType::Timestamp(..)) => casts.to(operand, ty, common),
-        _ => operand,
-    };
-    let [left, right] = operands;
-    let (left, right) = (convert(left, &types[0]), convert(right, &types[1]));
-    let unless_zero = |divisor: Expr| when(iszero(cast(divisor.clone(), DataType::Float64)).is_false(), divisor).end();
-    Ok(match op {
-        Operator::Divide | Operator::IntegerDivide => left / unless_zero(right)?,
-        Operator::Modulo => left % unless_zero(right)?,
-        _ => binary_expr(left, op, right),
-    })
-}
-
-impl ExprPlanner for Arithmetic {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let op = match expr.op {
-            BinaryOperator::Plus => Operator::Plus,
-            BinaryOperator::Minus => Operator::Minus,
-            BinaryOperator::Multiply => Operator::Multiply,
-            BinaryOperator::Divide => Operator::Divide,
-            BinaryOperator::Modulo => Operator::Modulo,
-            BinaryOperator::MyIntegerDivide => Operator::IntegerDivide,
-            BinaryOperator::StringConcat => {
-                let text = |operand| self.0.function().call(vec![operand, lit("string")]);
-                return Ok(PlannerResult::Planned(binary_expr(
-                    text(expr.left),
-                    Operator::StringConcat,
-                    text(expr.right),
-                )));
+        let wider = wider_number(&left.type_or(Type::Double), &right.type_or(Type::Double));
+        let has_literal = left.as_integer().is_some() || right.as_integer().is_some();
+        let ty = match (operator, Digits::of_operand(&left).zip(Digits::of_operand(&right))) {
+            (IntegerDivide | BitwiseAnd | BitwiseOr | BitwiseXor, _) if !wider.is_integer() => {
+                return Err(Error::unsupported("DIV or a bitwise operator on other than integers"));
             }
-            _ => return Ok(PlannerResult::Original(expr)),
+            (_, Some(digits)) if !wider.is_integer() => {
+                return self.decimal_arithmetic(operator, [left, right], digits.into());
+            }
+            (Divide, _) => Type::Double,
+            (IntegerDivide, _) => Type::BigInt,
+            // Hive would wrap around in 32 bits.
+            (Add | Subtract | Multiply, _) if has_literal && wider.is_integer() => Type::BigInt,
+            _ => wider,
         };
-        let operands = [expr.left, expr.right];
-        let guess = operate(op, operands.clone(), schema, &self.0)?.get_type(schema)?;
-        let pending = Pending { op, guess, signature: Signature::any(2, Volatility::Immutable) };
-        Ok(PlannerResult::Planned(Expr::ScalarFunction(ScalarFunction::new_udf(
-            Arc::new(pending.into()),
-            operands.into(),
-        ))))
+        let [left, right] = [self.cast(left, &ty)?, self.cast(right, &ty)?];
+        let (operator, right) = match operator {
+            Add => (Operator::Plus, right),
+            Subtract => (Operator::Minus, right),
+            Multiply => (Operator::Multiply, right),
+            Divide | IntegerDivide => (Operator::Divide, self.unless_zero(right, &ty)),
+            Remainder => (Operator::Modulo, self.unless_zero(right, &ty)),
+            BitwiseAnd => (Operator::BitwiseAnd, right),
+            BitwiseOr => (Operator::BitwiseOr, right),
+            BitwiseXor => (Operator::BitwiseXor, right),
+        };
+        Ok(Value::new(binary_expr(left.expr, operator, right.expr), ty))
+    }
+
+    /// Null in place of zero, so that a division by zero gives null.
+    fn unless_zero(&self, divisor: Value, ty: &Type) -> Value {
+        self.kernel("unless_zero", [divisor], ty.clone(), |arrays| {
+            let doubles = cast(&arrays[0], &DataType::Float64)?;
+            let is_zero = BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), |number| number == 0.0);
+            Ok(nullif(&arrays[0], &is_zero)?)
+        })
+    }
+
+    pub fn negate(&self, operand: Value) -> Result<Value> {
+        let number = self.number(operand)?;
+        Ok(number.with_expr(Expr::Negative(Box::new(number.expr.clone()))))
+    }
+
+    /// `time + INTERVAL count unit`, or the same with a minus. Only whole months leave a date a date.
+    pub fn shift(&self, [time, count]: [Value; 2], unit: TimeUnit, is_subtracted: bool) -> Result<Value> {
+        let ty = match &time.ty {
+            Some(Type::Date) if matches!(unit, TimeUnit::Months(_)) => Type::Date,
+            Some(Type::Instant) => Type::Instant,
+            Some(ty) if !is_time(ty) && !ty.is_text() => {
+                return Err(Error::invalid(format_args!("an interval cannot be added to a {ty}")));
+            }
+            _ => Type::Timestamp,
+        };
+        let count = self.cast(count, &Type::decimal(18, 6)?)?;
+        if count.expr.as_literal().is_some_and(|count| count.is_null()) {
+            return Err(Error::invalid("the length of an interval must be a number"));
+        }
+        let sign = if is_subtracted { -1 } else { 1 };
+        let interval = move |millionths: i128| {
+            let (months, microseconds) = match unit {
+                TimeUnit::Months(months) => (sign * millionths * i128::from(months) / 1_000_000, 0),
+                TimeUnit::Seconds(seconds) => (0, sign * millionths * i128::from(seconds)),
+            };
+            let days = microseconds / MICROSECONDS_OF_A_DAY;
+            let nanoseconds = microseconds % MICROSECONDS_OF_A_DAY * 1000;
+            match days.abs().max(months.abs() * 28) <= MOST_DAYS {
+                true => Ok(IntervalMonthDayNano::new(months as i32, days as i32, nanoseconds as i64)),
+                false => Err(Error::invalid("an interval is longer than 10,000 years")),
+            }
+        };
+        let name = format!("shift by {sign} × {unit:?}").to_lowercase();
+        Ok(self.kernel(name, [self.cast(time, &ty)?, count], ty, move |arrays| {
+            let counts = arrays[1].as_primitive::<Decimal128Type>().iter();
+            let intervals: IntervalMonthDayNanoArray =
+                counts.map(|count| count.map(interval).transpose()).collect::<Result<_>>()?;
+            Ok(numeric::add(&arrays[0], &intervals)?)
+        }))
     }
 }

@@ -1,121 +1,160 @@
-//! Hive's CAST, as the function `hive_cast(value, 'type')`.
+//! Hive's CAST, which also does its implicit conversions.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{ScalarValue, internal_err};
-use datafusion::error::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
-};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{self, lit};
 use hive_acid::internal::{Losses, convert, parse_leniently, present, print_column, store};
-use hive_acid::{Conversion, Error, Field, Form, Type};
+use hive_acid::{Conversion, Error, Form, Result, Type};
 
-use super::{presented_field, type_of};
-use crate::error::external;
+use super::decimals::Digits;
+use super::types::is_time;
+use super::{Context, Dialect, Value, in_lower_case};
+use crate::error::from_datafusion;
 
-pub const NAME: &str = "hive_cast";
+/// Arrow turns a decimal into a double by a division, which is exact up to this many digits.
+const DIGITS_OF_A_DOUBLE: u8 = 15;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Cast(Arc<ScalarUDF>);
-
-impl Cast {
-    pub fn new(strict: bool) -> Self {
-        Self(Arc::new(CastFunction { strict, signature: Signature::any(2, Volatility::Immutable) }.into()))
-    }
-
-    pub fn function(&self) -> Arc<ScalarUDF> {
-        Arc::clone(&self.0)
-    }
-
-    /// Between numbers it is DataFusion's own cast, which filters can be pushed through.
-    pub fn to(&self, expr: Expr, from: &DataType, to: &Type) -> Expr {
-        match to.to_arrow(Form::Presented) {
-            target if target == *from => expr,
-            target if from.is_numeric() && target.is_numeric() || from.is_null() => {
-                datafusion::logical_expr::cast(expr, target)
-            }
-            _ => self.0.call(vec![expr, lit(to.to_string())]),
-        }
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct CastFunction {
-    strict: bool,
-    signature: Signature,
-}
-
-fn target(name: Option<&ScalarValue>) -> Result<Type> {
-    name.and_then(|name| name.try_as_str().flatten()).unwrap_or_default().parse().map_err(external)
-}
-
-impl ScalarUDFImpl for CastFunction {
-    fn name(&self) -> &str {
-        NAME
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        internal_err!("the type of {NAME} is in its second argument")
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(presented_field(&Field::new(NAME, target(args.scalar_arguments.last().copied().flatten())?))))
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [value, ColumnarValue::Scalar(name)] = args.args.as_slice() else {
-            return internal_err!("{NAME} needs a value and a type");
+impl Context {
+    pub fn cast(&self, value: Value, to: &Type) -> Result<Value> {
+        let to = in_lower_case(to);
+        let target = to.to_arrow(Form::Presented);
+        let Some(from) = value.ty.clone() else {
+            return Ok(Value::new(lit(ScalarValue::try_from(&target).map_err(from_datafusion)?), to));
         };
-        let (to, mut losses) = (target(Some(name))?, Losses::default());
-        let is_scalar = matches!(value, ColumnarValue::Scalar(_));
-        let (stored, from) = store(&value.to_array(if is_scalar { 1 } else { args.number_rows })?).map_err(external)?;
-        // Only the bytes of a `char` have its padding.
-        let declared = args.arg_fields.first().and_then(|field| type_of(field).ok());
-        let from = declared.filter(|own| matches!(own, Type::Char(_)) && to == Type::Binary).unwrap_or(from);
-        let result = present(&hive_cast(&stored, &from, &to).map_err(external)?, &to, Form::Presented, &mut losses)
-            .map_err(external)?;
-        if self.strict && losses != Losses::default() {
-            return Err(external(Error::invalid(format_args!(
-                "a cast to {to} would lose digits below a microsecond, or bytes that are not UTF-8"
-            ))));
+        if from == to {
+            return Ok(value);
         }
-        Ok(if is_scalar {
-            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
-        } else {
-            ColumnarValue::Array(result)
-        })
+        if from.is_text() && to == Type::String {
+            return Ok(Value::new(value.expr, to));
+        }
+        if is_widening(&from, &to) {
+            let literal = value.expr.as_literal().and_then(|literal| literal.cast_to(&target).ok());
+            return Ok(Value::new(literal.map_or_else(|| logical_expr::cast(value.expr, target), lit), to));
+        }
+        check_castable(&from, &to)?;
+        let is_strict = self.is_strict;
+        let dialect = self.dialect;
+        Ok(self.kernel(format!("cast {from} as {to}"), [value], to.clone(), move |arrays| {
+            // Only the bytes of a `char` have its padding.
+            let (stored, stored_type) = match (&from, &to) {
+                (Type::Char(_), Type::Binary) => (store(&arrays[0])?.0, from.clone()),
+                _ => store(&arrays[0])?,
+            };
+            let mut losses = Losses::default();
+            let result = hive_cast(&stored, &stored_type, &to, dialect)?;
+            let result = present(&result, &to, Form::Presented, &mut losses)?;
+            if is_strict && losses != Losses::default() {
+                return Err(Error::invalid(format_args!(
+                    "a cast to {to} would lose digits below a microsecond, or bytes that are not UTF-8"
+                )));
+            }
+            Ok(result)
+        }))
     }
+
+    /// Casts `value` to a common type. There is none where all the values are NULL.
+    pub fn convert(&self, value: Value, to: Option<&Type>) -> Result<Value> {
+        to.map_or(Ok(value.clone()), |to| self.cast(value, to))
+    }
+
+    /// `value` as it is handed to a column of type `target`. The text of a decimal depends on the Hive, so it is made here.
+    /// Every other conversion is left to the writer, which refuses a value that does not fit.
+    pub fn for_column(&self, value: Value, target: &Type) -> Result<Value> {
+        if target.is_text() && matches!(value.ty, Some(Type::Decimal { .. })) { self.string(value) } else { Ok(value) }
+    }
+
+    pub fn string(&self, value: Value) -> Result<Value> {
+        self.cast(value, &Type::String)
+    }
+
+    /// `value` as a number. Text is read as a double.
+    pub fn number(&self, value: Value) -> Result<Value> {
+        match &value.ty {
+            Some(ty) if ty.is_number() => Ok(value),
+            Some(ty) if !ty.is_text() => Err(Error::invalid(format_args!("a number is needed, not a {ty}"))),
+            _ => self.cast(value, &Type::Double),
+        }
+    }
+
+    pub fn double(&self, value: Value) -> Result<Value> {
+        self.cast(self.number(value)?, &Type::Double)
+    }
+
+    /// `value` as a count or a position.
+    pub fn bigint(&self, value: Value) -> Result<Value> {
+        match &value.ty {
+            Some(ty) if !ty.is_integer() && !ty.is_text() => {
+                Err(Error::invalid(format_args!("an integer is needed, not a {ty}")))
+            }
+            _ => self.cast(value, &Type::BigInt),
+        }
+    }
+
+    pub fn boolean(&self, value: Value) -> Result<Value> {
+        match &value.ty {
+            Some(ty) if *ty != Type::Boolean => Err(Error::invalid(format_args!("a condition is needed, not a {ty}"))),
+            _ => self.cast(value, &Type::Boolean),
+        }
+    }
+}
+
+/// Whether Arrow's cast gives Hive's result and cannot fail.
+fn is_widening(from: &Type, to: &Type) -> bool {
+    match (Digits::of(from), Digits::of(to)) {
+        (Some(from_digits), Some(to_digits)) => {
+            (from.is_integer() || !to.is_integer())
+                && from_digits.whole <= to_digits.whole
+                && from_digits.scale <= to_digits.scale
+        }
+        _ => match (from, to) {
+            (Type::Decimal { precision, .. }, Type::Double) => *precision <= DIGITS_OF_A_DOUBLE,
+            (_, Type::Float | Type::Double) => from.is_integer() || *from == Type::Float,
+            _ => false,
+        },
+    }
+}
+
+fn check_castable(from: &Type, to: &Type) -> Result<()> {
+    let is_numeric = |ty: &Type| ty.is_number() || *ty == Type::Boolean;
+    match () {
+        _ if from.is_nested() || to.is_nested() => from.is_nested() && to.is_nested(),
+        _ => from.is_text() || to.is_text() || is_numeric(from) && is_numeric(to) || is_time(from) && is_time(to),
+    }
+    .then_some(())
+    .ok_or_else(|| Error::unsupported(format_args!("a cast of {from} to {to}")))
 }
 
 /// An integer that does not fit is an error here, where Hive gives its low bits.
-fn hive_cast(values: &ArrayRef, from: &Type, to: &Type) -> hive_acid::Result<ArrayRef> {
+fn hive_cast(values: &ArrayRef, from: &Type, to: &Type, dialect: &Dialect) -> Result<ArrayRef> {
     let texts = |change: &dyn Fn(&[u8]) -> Vec<u8>| {
         print_column(values, from).iter().map(|text| text.map(change)).collect::<BinaryArray>()
     };
     match (from, to) {
         (Type::String, Type::Boolean) => {
-            let is_true = |text: &[u8]| {
-                !["", "false", "off", "no", "0"].iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
-            };
+            let words: &[&str] = if dialect.reads_false_from_text { &["", "false", "off", "no", "0"] } else { &[""] };
+            let is_true = |text: &[u8]| !words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
             Ok(Arc::new(values.as_binary::<i32>().iter().map(|text| text.map(is_true)).collect::<BooleanArray>()))
         }
         (Type::String | Type::Binary, Type::Binary) => Ok(values.clone()),
         (Type::String, _) if !to.is_nested() => parse_leniently(values.as_binary(), to),
         (Type::Binary, _) if to.is_text() => parse_leniently(values.as_binary(), to),
         (Type::Boolean, _) if to.is_text() => parse_leniently(&texts(&|text| text.to_ascii_uppercase()), to),
+        (Type::Decimal { scale: 1.., .. }, _) if to.is_text() && !dialect.pads_decimal_text => {
+            let trimmed =
+                |text: &[u8]| String::from_utf8_lossy(text).trim_end_matches('0').trim_end_matches('.').into();
+            parse_leniently(&texts(&trimmed), to)
+        }
         (_, _) if to.is_text() && !from.is_nested() => parse_leniently(&print_column(values, from), to),
-        (Type::Boolean, _) if to.is_number() => hive_cast(&cast(values, &DataType::Int8)?, &Type::TinyInt, to),
+        (Type::Boolean, _) if to.is_number() => hive_cast(&cast(values, &DataType::Int8)?, &Type::TinyInt, to, dialect),
         (_, Type::Boolean) if from.is_number() => Ok(cast(&cast(values, &DataType::Float64)?, &DataType::Boolean)?),
         // Hive goes through the shortest text, so that 1.005 is rounded as it is written.
-        (_, Type::Decimal { .. }) if from.is_number() => parse_leniently(&print_column(values, from), to),
-        (_, Type::Timestamp) if from.is_number() => Err(Error::unsupported("a cast of a number to a timestamp")),
+        (_, Type::Decimal { .. }) | (Type::Decimal { .. }, Type::Float | Type::Double) if from.is_number() => {
+            parse_leniently(&print_column(values, from), to)
+        }
         _ => convert(values, from, to, Conversion::Rounding).map_err(|bad| bad.error),
     }
 }

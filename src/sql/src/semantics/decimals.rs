@@ -1,77 +1,156 @@
-//! Hive divides decimals to more digits than DataFusion, gives up fraction digits before whole ones, and rounds half
-//! up.
+//! Arithmetic on decimals. Hive gives up fraction digits before whole ones, and rounds half up.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, Decimal128Array};
-use arrow::datatypes::{DataType, Decimal128Type, i256};
-use datafusion::common::ScalarValue;
-use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, Expr, Operator, Volatility, cast, create_udf};
-use hive_acid::Error;
+use arrow::datatypes::{Decimal128Type, i256};
+use datafusion::logical_expr::{Operator, binary_expr};
+use hive_acid::{Error, Form, Result, Type};
 
-use crate::error::external;
+use super::{Context, Value};
+use crate::syntax::tree::Arithmetic;
 
-pub const MOST_DIGITS: i32 = 38;
-const LEAST_SCALE: i32 = 6;
+pub const MOST_DIGITS: u8 = 38;
+/// A result that is too wide keeps at least this many fraction digits.
+const LEAST_SCALE: u8 = 6;
 
-fn precision_and_scale(operand: &Expr, ty: &DataType) -> Option<(i32, i32)> {
-    Some(match (operand, ty) {
-        (Expr::Literal(ScalarValue::Int64(Some(value)), _), _) => (value.unsigned_abs().to_string().len() as i32, 0),
-        (_, DataType::Decimal128(precision, scale @ 0..)) => ((*precision).into(), (*scale).into()),
-        (_, DataType::Int8) => (3, 0),
-        (_, DataType::Int16) => (5, 0),
-        (_, DataType::Int32) => (10, 0),
-        (_, DataType::Int64) => (19, 0),
-        _ => return None,
-    })
+/// How many digits an integer or a decimal has before its point and after it.
+#[derive(Clone, Copy, Debug)]
+pub struct Digits {
+    pub whole: u8,
+    pub scale: u8,
 }
 
-fn rounded_quotient(dividend: i256, divisor: i256) -> Option<i128> {
+impl Digits {
+    pub fn of(ty: &Type) -> Option<Self> {
+        let (whole, scale) = match *ty {
+            Type::TinyInt => (3, 0),
+            Type::SmallInt => (5, 0),
+            Type::Int => (10, 0),
+            Type::BigInt => (19, 0),
+            Type::Decimal { precision, scale } => (precision - scale, scale),
+            _ => return None,
+        };
+        Some(Self { whole, scale })
+    }
+
+    /// An integer literal has only the digits that are written.
+    pub fn of_operand(value: &Value) -> Option<Self> {
+        let written = |number: i64| Self { whole: number.unsigned_abs().to_string().len() as u8, scale: 0 };
+        value.as_integer().map(written).or_else(|| Self::of(value.ty.as_ref()?))
+    }
+
+    pub fn fits(self) -> bool {
+        self.whole + self.scale <= MOST_DIGITS
+    }
+
+    /// The decimal with these digits. If they are too many, it keeps at least `least_scale` of the fraction.
+    pub fn decimal(self, least_scale: u8) -> Type {
+        let scale = self.scale.min(least_scale.max(MOST_DIGITS.saturating_sub(self.whole)));
+        Type::Decimal { precision: (self.whole + scale).clamp(1, MOST_DIGITS), scale }
+    }
+
+    pub fn widest(self, other: Self) -> Self {
+        Self { whole: self.whole.max(other.whole), scale: self.scale.max(other.scale) }
+    }
+}
+
+pub fn holding_both(left: Digits, right: Digits) -> Type {
+    left.widest(right).decimal(0)
+}
+
+fn power_of_ten(digits: u8) -> Option<i256> {
+    i256::from_i128(10).checked_pow(digits.into())
+}
+
+fn rounded_quotient(dividend: i256, divisor: i256) -> Option<i256> {
     let doubled = dividend.checked_mul(i256::from_i128(2))?.checked_div(divisor)?;
-    doubled.checked_add(doubled.signum())?.checked_div(i256::from_i128(2))?.to_i128()
+    doubled.checked_add(doubled.signum())?.checked_div(i256::from_i128(2))
 }
 
-/// Gives nothing unless this divides or multiplies a decimal by a decimal or an integer.
-pub fn operate(op: Operator, operands: &[Expr; 2], types: &[DataType; 2]) -> Result<Option<Expr>> {
-    let shapes = precision_and_scale(&operands[0], &types[0]).zip(precision_and_scale(&operands[1], &types[1]));
-    let Some((left, right)) = shapes.filter(|_| types.iter().any(DataType::is_decimal)) else { return Ok(None) };
-    let (name, whole, wanted) = match op {
-        Operator::Divide => ("decimal_divide", left.0 - left.1 + right.1, LEAST_SCALE.max(left.1 + right.0 + 1)),
-        Operator::Multiply => ("decimal_multiply", left.0 - left.1 + right.0 - right.1 + 1, left.1 + right.1),
-        _ => return Ok(None),
-    };
-    let scale = wanted.min(LEAST_SCALE.max(MOST_DIGITS - whole));
-    let precision = MOST_DIGITS.min(whole + scale);
+/// The unscaled value of a decimal, for another scale.
+fn rescaled(value: i256, from: u8, to: u8) -> Option<i256> {
+    if to >= from {
+        value.checked_mul(power_of_ten(to - from)?)
+    } else {
+        rounded_quotient(value, power_of_ten(from - to)?)
+    }
+}
 
-    let power = |digits: i32| i256::from_i128(10).checked_pow(digits as u32);
-    let compute = move |a: i256, b: i256| match op {
-        Operator::Divide => rounded_quotient(a.checked_mul(power(scale + right.1 - left.1)?)?, b),
-        _ => rounded_quotient(a.checked_mul(b)?, power(wanted - scale)?),
-    };
-    let value = move |pair: (Option<i128>, Option<i128>)| match pair {
-        (Some(a), Some(b)) if b != 0 || op != Operator::Divide => {
-            let fitting = compute(i256::from_i128(a), i256::from_i128(b))
-                .filter(|value| value.unsigned_abs() < 10_u128.pow(precision as u32));
-            fitting.map(Some).ok_or_else(|| {
-                external(Error::invalid(format_args!("a result of {op} does not fit decimal({precision},{scale})")))
-            })
+impl Context {
+    /// `+`, `-`, `*`, `/` or `%` on two values with these digits.
+    pub(super) fn decimal_arithmetic(
+        &self,
+        operator: Arithmetic,
+        operands: [Value; 2],
+        digits: [Digits; 2],
+    ) -> Result<Value> {
+        let [left, right] = digits;
+        let exact = match operator {
+            Arithmetic::Multiply => Digits { whole: left.whole + right.whole + 1, scale: left.scale + right.scale },
+            Arithmetic::Divide => Digits {
+                whole: left.whole + right.scale,
+                scale: LEAST_SCALE.max(left.scale + right.whole + right.scale + 1),
+            },
+            Arithmetic::Remainder => Digits { whole: left.whole.min(right.whole), ..left.widest(right) },
+            _ => Digits { whole: left.whole.max(right.whole) + 1, ..left.widest(right) },
+        };
+        let ty = exact.decimal(LEAST_SCALE);
+        let [left_value, right_value] = operands;
+        let operands = [self.cast(left_value, &left.decimal(0))?, self.cast(right_value, &right.decimal(0))?];
+        // Where no digit is given up, Arrow's result has the same type and the same value.
+        let operators = [
+            (Arithmetic::Add, Operator::Plus),
+            (Arithmetic::Subtract, Operator::Minus),
+            (Arithmetic::Multiply, Operator::Multiply),
+        ];
+        match operators.into_iter().find(|(known, _)| *known == operator && exact.fits()) {
+            Some((_, operator)) => {
+                let [left, right] = operands;
+                Ok(Value::new(binary_expr(left.expr, operator, right.expr), ty))
+            }
+            None => Ok(self.in_256_bits(operator, operands, ty)),
         }
-        _ => Ok(None),
-    };
-    let decimal = |(precision, scale): (i32, i32)| DataType::Decimal128(precision as u8, scale as i8);
-    let run = move |arguments: &[ColumnarValue]| {
-        let arrays = ColumnarValue::values_to_arrays(arguments)?;
-        let pairs = arrays[0].as_primitive::<Decimal128Type>().iter().zip(arrays[1].as_primitive::<Decimal128Type>());
-        let results: Decimal128Array = pairs.map(value).collect::<Result<_>>()?;
-        Ok(ColumnarValue::Array(Arc::new(results.with_data_type(decimal((precision, scale))))))
-    };
-    let function = create_udf(
-        name,
-        vec![decimal(left), decimal(right)],
-        decimal((precision, scale)),
-        Volatility::Immutable,
-        Arc::new(run),
-    );
-    Ok(Some(function.call(vec![cast(operands[0].clone(), decimal(left)), cast(operands[1].clone(), decimal(right))])))
+    }
+
+    /// Computes with two decimals, and rounds the result to `ty`. Dividing by zero gives null.
+    pub fn in_256_bits(&self, operator: Arithmetic, operands: [Value; 2], ty: Type) -> Value {
+        let scale_of = |ty: Option<&Type>| ty.and_then(Digits::of).map_or(0, |digits| digits.scale);
+        let [left_scale, right_scale] = operands.each_ref().map(|operand| scale_of(operand.ty.as_ref()));
+        let scale = scale_of(Some(&ty));
+        let common = left_scale.max(right_scale);
+        let compute = move |left: i256, right: i256| {
+            let aligned = || rescaled(left, left_scale, common).zip(rescaled(right, right_scale, common));
+            match operator {
+                Arithmetic::Multiply => rescaled(left.checked_mul(right)?, left_scale + right_scale, scale),
+                Arithmetic::Divide if scale + right_scale >= left_scale => {
+                    rounded_quotient(rescaled(left, left_scale, scale + right_scale)?, right)
+                }
+                Arithmetic::Divide => rounded_quotient(left, rescaled(right, scale + right_scale, left_scale)?),
+                Arithmetic::Remainder => {
+                    aligned().and_then(|(left, right)| rescaled(left.checked_rem(right)?, common, scale))
+                }
+                Arithmetic::Subtract => {
+                    aligned().and_then(|(left, right)| rescaled(left.checked_sub(right)?, common, scale))
+                }
+                _ => aligned().and_then(|(left, right)| rescaled(left.checked_add(right)?, common, scale)),
+            }
+        };
+        let divides = matches!(operator, Arithmetic::Divide | Arithmetic::Remainder);
+        let limit = 10_u128.pow(Digits::of(&ty).map_or(0, |digits| digits.whole + digits.scale).into());
+        self.kernel(format!("{operator:?} decimals").to_lowercase(), operands, ty.clone(), move |arrays| {
+            let result = |pair: (Option<i128>, Option<i128>)| match pair {
+                (Some(left), Some(right)) if right != 0 || !divides => {
+                    let result = compute(i256::from_i128(left), i256::from_i128(right)).and_then(i256::to_i128);
+                    let fitting = result.filter(|result| result.unsigned_abs() < limit);
+                    fitting.map(Some).ok_or_else(|| Error::invalid(format_args!("a result does not fit {ty}")))
+                }
+                _ => Ok(None),
+            };
+            let pairs =
+                arrays[0].as_primitive::<Decimal128Type>().iter().zip(arrays[1].as_primitive::<Decimal128Type>());
+            let results: Decimal128Array = pairs.map(result).collect::<Result<_>>()?;
+            Ok(Arc::new(results.with_data_type(ty.to_arrow(Form::Presented))))
+        })
+    }
 }

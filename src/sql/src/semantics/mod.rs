@@ -1,107 +1,140 @@
-//! Where DataFusion and Hive differ, this gives Hive's result or refuses the expression.
+//! Hive's types and operators, as expressions that DataFusion evaluates.
+//!
+//! Every [`Value`] has its Hive type, and every operand is converted here, so DataFusion never chooses a type.
 
 mod arithmetic;
 mod cast;
+mod comparison;
 mod decimals;
-mod functions;
-mod overloads;
-mod rewrite;
-mod scalar_functions;
-mod subqueries;
-mod subscripts;
-mod typing;
+mod dialect;
+mod kernel;
+mod literals;
+mod operators;
+mod presented;
+mod types;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use arrow::array::{ArrayRef, make_array};
-use arrow::datatypes::{DataType, Field as ArrowField};
-use datafusion::error::Result;
-use datafusion::execution::{FunctionRegistry, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::planner::ExprPlanner;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement;
-use hive_acid::internal::hive_type;
-use hive_acid::{Field, Form, Type};
-pub use rewrite::rewrite;
+use arrow::datatypes::DataType;
+pub use comparison::{CANONICAL_FLOAT, DEFAULT_PARTITION_NAME, canonical, conjunction, disjunction};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Expr, lit};
+pub use decimals::{Digits, MOST_DIGITS};
+pub use dialect::{Dialect, MixedList, TimeOfDay};
+use hive_acid::{Error, Form, Result, Type};
+pub use kernel::{compile, evaluate};
+pub use presented::{in_lower_case, presented_field, renamed};
+pub use types::{choice_type, comparison_type};
 
-/// Names a column's Hive type where its Arrow type does not tell it.
-const TYPE_KEY: &str = "hive.type";
+use crate::syntax::tree::Place;
 
-pub const CATALOG: &str = "hive";
+/// An operator that uses an operand twice doubles the expression each time that it is nested. This many nodes are copied.
+const MOST_COPIED: usize = 20_000;
 
-/// In a `strict` context, a cast that would drop a timestamp's digits fails.
-pub fn context(database: &str, strict: bool) -> Result<SessionContext> {
-    let mut config = SessionConfig::new().with_default_catalog_and_schema(CATALOG, database);
-    let options = config.options_mut();
-    options.sql_parser.parse_float_as_decimal = true;
-    options.sql_parser.map_string_types_to_utf8view = false;
-    options.sql_parser.default_null_ordering = "nulls_min".to_owned();
-    // It trips over the metadata of fields.
-    options.execution.skip_physical_aggregate_schema_check = true;
+/// An expression and its Hive type.
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub expr: Expr,
+    /// `None` is the type of a bare NULL, which Hive calls void. DataFusion sees a null boolean.
+    pub ty: Option<Type>,
+    /// The column that has the same values in the stored form, with every digit and byte, and their type in the table.
+    pub stored: Option<(Column, Type)>,
+    /// For a partition column that is null in the default partition: the same values with that partition's name instead.
+    pub with_default_name: Option<Box<Expr>>,
+}
 
-    let cast = cast::Cast::new(strict);
-    let own: [Arc<dyn ExprPlanner>; 2] =
-        [Arc::new(arithmetic::Arithmetic(cast.clone())), Arc::new(subscripts::Subscripts)];
-    let planners = own.into_iter().chain(SessionStateDefaults::default_expr_planners()).collect();
-    let mut state =
-        SessionStateBuilder::new().with_config(config).with_default_features().with_expr_planners(planners).build();
-    for function in [cast.function(), scalar_functions::size(), scalar_functions::substr()]
-        .into_iter()
-        .chain(overloads::functions(&cast))
-    {
-        state.register_udf(function)?;
+impl Value {
+    pub fn new(expr: Expr, ty: Type) -> Self {
+        Self { expr, ty: Some(ty), stored: None, with_default_name: None }
     }
-    Ok(SessionContext::new_with_state(state))
-}
 
-/// Plans a query that [`rewrite`] has been through.
-pub async fn plan(context: &SessionContext, query: Statement, strict: bool) -> Result<LogicalPlan> {
-    typing::Typing(cast::Cast::new(strict)).apply(context.state().statement_to_plan(query).await?)
-}
+    pub fn null() -> Self {
+        Self { ty: None, ..Self::condition(lit(ScalarValue::Boolean(None))) }
+    }
 
-fn in_lower_case(ty: &Type) -> Type {
-    match ty {
-        Type::Array(element) => Type::Array(Box::new(in_lower_case(element))),
-        Type::Map(key, value) => Type::Map(key.clone(), Box::new(in_lower_case(value))),
-        Type::Struct(members) => Type::Struct(
-            members.iter().map(|member| Field::new(member.name.to_lowercase(), in_lower_case(&member.ty))).collect(),
-        ),
-        Type::Union(variants) => Type::Union(variants.iter().map(in_lower_case).collect()),
-        _ => ty.clone(),
+    pub fn condition(expr: Expr) -> Self {
+        Self::new(expr, Type::Boolean)
+    }
+
+    pub fn text(text: &str) -> Self {
+        Self::new(lit(text), Type::String)
+    }
+
+    pub fn integer(number: i32) -> Self {
+        Self::new(lit(number), Type::Int)
+    }
+
+    /// Another expression of the same type.
+    pub fn with_expr(&self, expr: Expr) -> Self {
+        Self { expr, ty: self.ty.clone(), stored: None, with_default_name: None }
+    }
+
+    pub fn has_type(&self, test: impl FnOnce(&Type) -> bool) -> bool {
+        self.ty.as_ref().is_some_and(test)
+    }
+
+    pub fn type_or(&self, type_of_null: Type) -> Type {
+        self.ty.clone().unwrap_or(type_of_null)
+    }
+
+    pub fn type_name(&self) -> String {
+        self.ty.as_ref().map_or("NULL".to_owned(), Type::to_string)
+    }
+
+    pub fn arrow_type(&self) -> DataType {
+        self.type_or(Type::Boolean).to_arrow(Form::Presented)
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        self.expr.as_literal()?.try_as_str()?
+    }
+
+    pub fn as_integer(&self) -> Option<i64> {
+        let literal = self.expr.as_literal().filter(|_| self.has_type(Type::is_integer))?;
+        literal.cast_to(&DataType::Int64).ok()?.try_into().ok()
+    }
+
+    /// A copy, for an operator that needs its operand more than once.
+    pub fn repeated(&self) -> Result<Self> {
+        let mut nodes = 0;
+        let count = |_: &Expr| {
+            nodes += 1;
+            Ok(TreeNodeRecursion::Continue)
+        };
+        match self.expr.apply(count).is_ok() && nodes <= MOST_COPIED {
+            true => Ok(self.clone()),
+            false => Err(Error::invalid(
+                "operators that repeat an operand, such as BETWEEN and coalesce, are nested too deeply",
+            )),
+        }
     }
 }
 
-/// The same values under the member names of `ty`.
-pub fn renamed(array: &ArrayRef, ty: &DataType) -> hive_acid::Result<ArrayRef> {
-    let members: Vec<&DataType> = match ty {
-        _ if array.data_type() == ty => return Ok(array.clone()),
-        DataType::Struct(members) => members.iter().map(|member| member.data_type()).collect(),
-        DataType::List(item) | DataType::Map(item, _) => vec![item.data_type()],
-        _ => Vec::new(),
-    };
-    let data = array.to_data();
-    let children =
-        data.child_data().iter().zip(members).map(|(child, ty)| Ok(renamed(&make_array(child.clone()), ty)?.to_data()));
-    let children = children.collect::<hive_acid::Result<_>>()?;
-    Ok(make_array(data.into_builder().data_type(ty.clone()).child_data(children).build()?))
+/// What the meaning of an expression depends on, besides its operands.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub dialect: &'static Dialect,
+    /// The values will be written, so an expression must not drop a digit or a byte of them.
+    pub is_strict: bool,
+    /// When the statement began, as the time since 1970.
+    pub now: Duration,
+    /// The words that an error is blamed on if it happens while rows are computed.
+    pub place: Place,
 }
 
-/// Queries name the members of structs in any case. Files keep the table's.
-pub fn presented_field(field: &Field) -> ArrowField {
-    let field = Field::new(&field.name, in_lower_case(&field.ty));
-    let arrow = field.to_arrow(Form::Presented);
-    match hive_type(arrow.data_type()).is_ok_and(|ty| ty == field.ty) || matches!(field.ty, Type::Varchar(_)) {
-        true => arrow,
-        false => arrow.with_metadata(HashMap::from([(TYPE_KEY.to_owned(), field.ty.to_string())])),
+impl Context {
+    pub fn new(dialect: &'static Dialect, is_strict: bool) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { dialect, is_strict, now, place: Place::default() }
+    }
+
+    pub fn at(&self, place: &Place) -> Self {
+        Self { place: place.clone(), ..self.clone() }
     }
 }
 
-/// The Hive type of a column or an expression.
-pub fn type_of(field: &ArrowField) -> hive_acid::Result<Type> {
-    let declared = field.metadata().get(TYPE_KEY).and_then(|ty| ty.parse::<Type>().ok());
-    declared
-        .filter(|ty| ty.to_arrow(Form::Presented) == *field.data_type())
-        .map_or_else(|| hive_type(field.data_type()), Ok)
+/// The operands of an operator or a function, whose number the parser has checked.
+pub fn exactly<const N: usize>(operands: Vec<Value>) -> Result<[Value; N]> {
+    operands.try_into().map_err(|_| Error::invalid(format_args!("{N} operands are needed")))
 }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, Value};
-use datafusion::sql::sqlparser::tokenizer::Token;
 use hive_acid::{Bucketing, Column, Constraints, Error, FileFormat, Result, TableDefinition, TableName, Type};
 
-use super::{Input, literal_text, quoted};
+use super::tree::{Expr, ExprKind, Literal, Operator, Query};
+use super::{Input, quoted};
 
 /// The clauses of ROW FORMAT DELIMITED, and the SerDe's keys for them.
 pub const ROW_FORMAT: [(&str, &str); 6] = [
@@ -64,7 +63,7 @@ impl Input<'_> {
                 origin,
             });
         }
-        let (is_listed, mut partitioned_by) = (self.parser.peek_token_ref().token == Token::LParen, Vec::new());
+        let (is_listed, mut partitioned_by) = (self.is_next("("), Vec::new());
         if is_listed {
             table.columns = self.parenthesized(|input| input.constrained_column(&mut constraints))?;
         }
@@ -118,7 +117,7 @@ impl Input<'_> {
                 constraints.not_null.push(column.name.clone());
             } else if self.take("DEFAULT") {
                 // An expression would take the NOT of NOT NULL for an operator.
-                let value = self.parser.parse_prefix().map_err(crate::error::from_parser)?;
+                let value = self.prefixed()?;
                 constraints.defaults.insert(column.name.clone(), default_text(&value)?);
             } else if ["CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "REFERENCES"].into_iter().any(|word| self.take(word))
             {
@@ -141,44 +140,28 @@ impl Input<'_> {
 
     fn typed_name(&mut self) -> Result<Column> {
         let name = self.name()?;
-        let (mut words, mut depth) = (Vec::new(), 0);
-        loop {
-            let token = self.parser.peek_token().token;
-            match &token {
-                Token::EOF => break,
-                Token::Comma | Token::RParen if depth <= 0 => break,
-                Token::Word(word) if depth <= 0 && AFTER_A_TYPE.contains(&word.value.to_uppercase().as_str()) => break,
-                Token::LParen | Token::Lt => depth += 1,
-                Token::RParen | Token::Gt => depth -= 1,
-                Token::ShiftRight => depth -= 2,
-                _ => {}
-            }
-            words.push(token.to_string());
-            self.parser.advance_token();
-        }
-        if words.is_empty() {
+        if self.is_at_end() || self.is_next(",") || self.is_next(")") {
             return Err(Error::invalid(format_args!("column {name} needs a type")));
         }
-        let ty = words
-            .join(" ")
-            .parse::<Type>()
-            .map_err(|error| Error::from(error).context(format_args!("column {name}")))?;
+        let ty = self.type_before(&AFTER_A_TYPE).map_err(|error| error.context(format_args!("column {name}")))?;
         Ok(Column::new(&name, ty))
     }
 }
 
-/// As Hive reads it back from the Metastore.
+/// A DEFAULT in the form that Hive can read back from the Metastore.
 fn default_text(value: &Expr) -> Result<String> {
-    let call = value.to_string().to_uppercase().replace("()", "");
-    match (value, literal_text(value)) {
-        (Expr::TypedString(typed), Some(text)) => Ok(format!("{} {}", typed.data_type, quoted(&text))),
-        (Expr::Value(literal), Some(text)) if matches!(literal.value, Value::SingleQuotedString(_)) => {
-            Ok(quoted(&text))
+    let cast = |text: String, ty: &Type| format!("CAST({text} AS {})", ty.to_string().to_uppercase());
+    Ok(match &value.kind {
+        ExprKind::Literal(Literal::Null) => "NULL".to_owned(),
+        ExprKind::Literal(Literal::Boolean(value)) => value.to_string(),
+        ExprKind::Literal(Literal::Number(text) | Literal::Typed(Type::BigInt, text)) => text.clone(),
+        ExprKind::Literal(Literal::String(text)) => quoted(text),
+        ExprKind::Literal(Literal::Typed(ty, text)) if ty.is_number() => cast(quoted(text), ty),
+        ExprKind::Literal(Literal::Typed(ty, text)) => format!("{} {}", ty.to_string().to_uppercase(), quoted(text)),
+        ExprKind::Operation(Operator::Cast(ty), operands) => cast(default_text(&operands[0])?, ty),
+        ExprKind::Call(call) if ["current_date", "current_timestamp"].contains(&call.name.as_str()) => {
+            call.name.to_uppercase() + "()"
         }
-        (Expr::Cast { expr, data_type, .. }, _) => Ok(format!("CAST({} AS {data_type})", default_text(expr)?)),
-        (_, Some(text)) => Ok(text),
-        _ if call == "NULL" => Ok(call),
-        _ if call == "CURRENT_DATE" || call == "CURRENT_TIMESTAMP" => Ok(call + "()"),
-        _ => Err(Error::unsupported("a DEFAULT other than a literal, CURRENT_DATE and CURRENT_TIMESTAMP")),
-    }
+        _ => return Err(Error::unsupported("a DEFAULT other than a literal, CURRENT_DATE and CURRENT_TIMESTAMP")),
+    })
 }

@@ -153,7 +153,7 @@ impl Input<'_> {
         } else if self.take("DROP") {
             Alter::DropPartitions { if_exists: self.take("IF EXISTS"), partitions: self.list(Self::partition_tests)? }
         } else {
-            return Err(Error::unsupported(format_args!("ALTER TABLE … {}", self.parser.peek_token())));
+            return Err(Error::unsupported(format_args!("ALTER TABLE … {}", self.peek(0))));
         };
         // Columns always change in the partitions too.
         if matches!(alter, Alter::AddColumns(_) | Alter::ReplaceColumns(_) | Alter::ChangeColumn(..))

@@ -1,18 +1,15 @@
 //! Statements that change rows.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, With, helpers::attached_token::AttachedToken};
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use hive_acid::{Error, Result, TableName};
 
+use super::tree::{Expr, Query, Source, TableSource};
 use super::{Input, PartitionSpec};
-use crate::error::from_parser;
 
 #[derive(Debug)]
 pub struct Dml {
     pub table: TableName,
-    pub with: Option<With>,
+    /// Every table that the statement names, apart from the one that it changes.
+    pub sources: Vec<TableSource>,
     pub kind: DmlKind,
 }
 
@@ -40,7 +37,7 @@ pub struct Insert {
 #[derive(Debug)]
 pub struct Merge {
     pub alias: Option<String>,
-    pub source: TableFactor,
+    pub source: Source,
     pub on: Expr,
     /// A pair of rows gets the first that applies.
     pub clauses: Vec<(Option<Expr>, MergeAction)>,
@@ -55,14 +52,8 @@ pub enum MergeAction {
 
 impl Input<'_> {
     pub(super) fn dml(&mut self) -> Result<Option<Dml>> {
-        let before_dml = |parser: &mut Parser| {
-            parser.expect_keyword(Keyword::WITH)?;
-            let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
-            parser.expect_one_of_keywords(&[Keyword::INSERT, Keyword::UPDATE, Keyword::DELETE, Keyword::MERGE])?;
-            parser.prev_token();
-            Ok(With { with_token: AttachedToken::empty(), recursive: false, cte_tables })
-        };
-        let with = self.parser.maybe_parse(before_dml).map_err(from_parser)?;
+        let start = self.position;
+        self.with_clause()?;
         let (table, kind) = if self.take("INSERT") {
             self.insert()?
         } else if self.take("UPDATE") {
@@ -75,9 +66,12 @@ impl Input<'_> {
         } else if self.take("TRUNCATE TABLE") || self.take("TRUNCATE") {
             (self.table()?, DmlKind::Truncate(self.partition()?))
         } else {
-            return if with.is_some() { self.expected("INSERT, UPDATE, DELETE FROM or MERGE INTO") } else { Ok(None) };
+            // A WITH clause that was taken belongs to a query, which parses it again.
+            self.position = start;
+            self.named_queries.clear();
+            return Ok(None);
         };
-        Ok(Some(Dml { table, with, kind }))
+        Ok(Some(Dml { table, sources: std::mem::take(&mut self.tables), kind }))
     }
 
     fn insert(&mut self) -> Result<(TableName, DmlKind)> {
@@ -86,15 +80,9 @@ impl Input<'_> {
             return self.expected("INTO or OVERWRITE TABLE");
         }
         let (table, partition) = (self.table()?, self.partition()?);
-        let lists_columns = self.parser.peek_token_ref().token == Token::LParen && !self.starts_query(0);
+        let lists_columns = self.is_next("(") && !self.starts_query();
         let columns = lists_columns.then(|| self.parenthesized(Self::name)).transpose()?;
         Ok((table, DmlKind::Insert(Insert { overwrite, partition, columns, source: self.query()? })))
-    }
-
-    fn alias(&mut self) -> Result<Option<String>> {
-        const CLAUSES: [Keyword; 5] = [Keyword::SET, Keyword::WHERE, Keyword::USING, Keyword::LIMIT, Keyword::ORDER];
-        let is_alias = |token: &Token| matches!(token, Token::Word(word) if !CLAUSES.contains(&word.keyword));
-        (self.take("AS") || is_alias(&self.parser.peek_token_ref().token)).then(|| self.name()).transpose()
     }
 
     /// `target` is what a column may be qualified with.
@@ -109,23 +97,19 @@ impl Input<'_> {
         })
     }
 
-    fn condition(&mut self, keyword: &str) -> Result<Option<Expr>> {
-        self.take(keyword).then(|| self.expression()).transpose()
-    }
-
     fn modify(&mut self, assigns: bool) -> Result<(TableName, DmlKind)> {
         let (table, alias) = (self.table()?, self.alias()?);
         let assignments =
             if assigns { self.assignments(alias.as_deref().unwrap_or(table.table()))? } else { Vec::new() };
-        Ok((table, DmlKind::Modify { alias, assignments, condition: self.condition("WHERE")?.map(Box::new) }))
+        Ok((table, DmlKind::Modify { alias, assignments, condition: self.expression_after("WHERE")?.map(Box::new) }))
     }
 
     fn merge(&mut self, table: &TableName) -> Result<Merge> {
         let alias = self.alias()?;
         self.require("USING")?;
-        let source = self.parser.parse_table_factor().map_err(from_parser)?;
+        let source = self.single_source()?;
         let (on, mut clauses) = (self.require("ON").and_then(|()| self.expression())?, Vec::new());
-        while clauses.is_empty() || self.parser.peek_token_ref().token != Token::EOF {
+        while clauses.is_empty() || !self.is_at_end() {
             let is_matched = self.take("WHEN MATCHED");
             if !is_matched && !self.take("WHEN NOT MATCHED") {
                 return self.expected("WHEN MATCHED or WHEN NOT MATCHED");
@@ -135,7 +119,7 @@ impl Input<'_> {
             {
                 return Err(Error::invalid("a WHEN clause with no AND leaves no row for a later one of its kind"));
             }
-            let condition = self.condition("AND")?;
+            let condition = self.expression_after("AND")?;
             let action = match is_matched {
                 true if self.take("THEN DELETE") => MergeAction::Delete,
                 true if self.take("THEN UPDATE") => {
@@ -144,9 +128,7 @@ impl Input<'_> {
                 true => return self.expected("THEN UPDATE or THEN DELETE"),
                 false => {
                     self.require("THEN INSERT")?;
-                    let columns = (self.parser.peek_token_ref().token == Token::LParen)
-                        .then(|| self.parenthesized(Self::name))
-                        .transpose()?;
+                    let columns = self.is_next("(").then(|| self.parenthesized(Self::name)).transpose()?;
                     MergeAction::Insert {
                         columns,
                         values: self.require("VALUES").and_then(|()| self.parenthesized(Self::expression))?,

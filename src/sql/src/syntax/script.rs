@@ -1,87 +1,136 @@
 //! Cuts a script into statements, and reads its literals as Hive does.
 
+use std::any::TypeId;
 use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
 
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use hive_acid::{Error, Result};
 
-use super::HiveQl;
-use crate::error::from_parser;
+#[derive(Debug)]
+struct HiveQl;
 
-const SUFFIXES: [(&str, &str); 4] = [("Y", "TINYINT"), ("S", "SMALLINT"), ("D", "DOUBLE"), ("F", "FLOAT")];
+impl Dialect for HiveQl {
+    /// `sqlparser` keeps some of Hive's tokens, such as `<=>`, for its generic dialect.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
 
-/// One statement of a script. It prints as its number, its line and its first words.
-#[derive(Clone, Debug)]
-pub struct ScriptStatement {
-    number: usize,
-    pub(super) tokens: Vec<TokenWithSpan>,
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        character == '`'
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || character == '_'
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        true
+    }
 }
 
-impl ScriptStatement {
-    /// Parses it, and no more.
-    #[doc(hidden)]
-    pub fn check_syntax(&self) -> Result<()> {
-        super::parse(self, "default").map(drop)
-    }
+/// A token, and where it is in the script.
+#[derive(Clone, Debug)]
+pub(super) struct Lexeme {
+    pub token: Token,
+    pub bytes: Range<usize>,
+    pub line: u64,
+}
+
+/// One statement of a script. It prints as its number, its line and its first words.
+#[derive(Clone)]
+pub struct ScriptStatement {
+    number: usize,
+    pub(super) script: Arc<str>,
+    pub(super) lexemes: Vec<Lexeme>,
 }
 
 impl fmt::Display for ScriptStatement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.tokens.first().map_or(0, |token| token.span.start.line);
-        let words: Vec<String> = self.tokens.iter().take(3).map(ToString::to_string).collect();
+        let line = self.lexemes.first().map_or(0, |lexeme| lexeme.line);
+        let words: Vec<String> = self.lexemes.iter().take(3).map(|lexeme| lexeme.token.to_string()).collect();
         write!(f, "statement {} (line {line}, {} …)", self.number, words.join(" "))
+    }
+}
+
+impl fmt::Debug for ScriptStatement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
 /// The statements of `script`, after `${name}` and `${hivevar:name}` have been replaced by the values of `variables`.
 pub fn split_script(script: &str, variables: &[(String, String)]) -> Result<Vec<ScriptStatement>> {
-    let script = substitute(script.trim_start_matches('\u{feff}'), variables)?;
-    let raw = Tokenizer::new(&HiveQl, &script)
-        .with_unescape(false)
-        .tokenize_with_location()
-        .map_err(|error| from_parser(error.into()))?;
-    let (mut tokens, mut raw) = (Vec::new(), raw.into_iter().peekable());
-    while let Some(TokenWithSpan { token, span }) = raw.next() {
-        let mut push = |token: Token| tokens.push(TokenWithSpan { token, span });
-        let suffix = |next: &TokenWithSpan| matches!(&next.token, Token::Word(word) if word.quote_style.is_none());
-        match token {
-            Token::Whitespace(_) => {}
-            Token::SingleQuotedString(text) => push(Token::SingleQuotedString(unescape(&text, '\'', span.start.line)?)),
-            Token::DoubleQuotedString(text) => push(Token::SingleQuotedString(unescape(&text, '"', span.start.line)?)),
+    let script: Arc<str> = substitute(script.trim_start_matches('\u{feff}'), variables)?.into();
+    let mut lexemes: Vec<Lexeme> = Vec::new();
+    for mut lexeme in raw_lexemes(&script)? {
+        let text = &script[lexeme.bytes.clone()];
+        let inner = text.get(1..text.len().saturating_sub(1)).unwrap_or_default();
+        lexeme.token = match lexeme.token {
+            Token::Whitespace(_) => continue,
+            Token::SingleQuotedString(_) => Token::SingleQuotedString(unescape(inner, '\'', lexeme.line)?),
+            Token::DoubleQuotedString(_) => Token::SingleQuotedString(unescape(inner, '"', lexeme.line)?),
             Token::Word(word) if word.quote_style.is_some() => {
-                push(Token::make_word(&word.value.replace("``", "`").to_lowercase(), Some('`')))
+                Token::make_word(&inner.replace("``", "`").to_lowercase(), Some('`'))
             }
-            // In Hive it is a name like any other.
-            Token::Word(word) if word.keyword == Keyword::TOP => push(Token::make_word("top", Some('`'))),
-            Token::Number(digits, _) => match raw
-                .next_if(suffix)
-                .map(|suffix| suffix.to_string().to_uppercase())
-                .as_deref()
+            // A suffix, as in `1.5BD`, becomes a part of its number.
+            Token::Word(_)
+                if let Some(Lexeme { token: Token::Number(number, _), bytes, .. }) = lexemes.last_mut()
+                    && bytes.end == lexeme.bytes.start =>
             {
-                None | Some("BD") => push(Token::Number(digits, false)),
-                Some(suffix) => {
-                    let ty = SUFFIXES.iter().find(|(known, _)| *known == suffix).map(|(_, ty)| Token::make_keyword(ty));
-                    let ty = ty.ok_or_else(|| {
-                        Error::invalid(format_args!("line {}: {digits}{suffix} is not a number", span.start.line))
-                    })?;
-                    let number = Token::SingleQuotedString(digits);
-                    [Token::make_keyword("CAST"), Token::LParen, number, Token::make_keyword("AS"), ty, Token::RParen]
-                        .into_iter()
-                        .for_each(push);
-                }
-            },
-            other => push(other),
-        }
+                number.push_str(text);
+                bytes.end = lexeme.bytes.end;
+                continue;
+            }
+            Token::Number(..) => Token::Number(text.to_owned(), false),
+            other => other,
+        };
+        lexemes.push(lexeme);
     }
-    let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
-    Ok(statements.zip(1..).map(|(tokens, number)| ScriptStatement { number, tokens: tokens.to_vec() }).collect())
+    let statements = lexemes.split(|lexeme| lexeme.token == Token::SemiColon).filter(|lexemes| !lexemes.is_empty());
+    let statement = |(lexemes, number): (&[Lexeme], _)| ScriptStatement {
+        number,
+        script: Arc::clone(&script),
+        lexemes: lexemes.to_vec(),
+    };
+    Ok(statements.zip(1..).map(statement).collect())
+}
+
+/// The tokenizer ends a line, and with it a comment, only at a line feed. So it sees one in place of each lone carriage
+/// return, and the text of a string must be taken from the script itself.
+fn raw_lexemes(script: &str) -> Result<Vec<Lexeme>> {
+    let with_line_feeds = script.replace("\r\n", " \n").replace('\r', "\n");
+    let tokens = Tokenizer::new(&HiveQl, &with_line_feeds).with_unescape(false).tokenize_with_location();
+    let tokens = tokens.map_err(|error| Error::invalid(format_args!("syntax error: {error}")))?;
+    let mut characters = with_line_feeds.chars();
+    let mut location = Location::new(1, 1);
+    let mut offset = 0;
+    let lexeme = |TokenWithSpan { token, span }| {
+        let start = offset;
+        while location < span.end
+            && let Some(character) = characters.next()
+        {
+            offset += character.len_utf8();
+            location = match character {
+                '\n' => Location::new(location.line + 1, 1),
+                _ => Location::new(location.line, location.column + 1),
+            };
+        }
+        Lexeme { token, bytes: start..offset, line: span.start.line }
+    };
+    Ok(tokens.into_iter().map(lexeme).collect())
 }
 
 /// Whether `text` ends with a semicolon that is in no string and no comment.
 pub fn ends_statement(text: &str) -> bool {
-    let tokens = Tokenizer::new(&HiveQl, text).with_unescape(false).tokenize().unwrap_or_default();
-    tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
+    let mut tokens = raw_lexemes(text).unwrap_or_default().into_iter().map(|lexeme| lexeme.token);
+    tokens.rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(Token::SemiColon)
 }
 
 /// `text` as a string literal.
@@ -97,13 +146,10 @@ pub fn quoted(text: &str) -> String {
 /// Hive leaves an unknown variable as it is, which makes `day <> '${day}'` true for every row. We refuse it.
 fn substitute(script: &str, variables: &[(String, String)]) -> Result<String> {
     let mut text = String::with_capacity(script.len());
-    for mut line in script.split_inclusive('\n') {
-        let is_in_string = || {
-            let tokens = Tokenizer::new(&HiveQl, &text).with_unescape(false).tokenize();
-            tokens.is_err_and(|error| error.message.contains("string literal"))
-        };
+    for mut line in script.split_inclusive(['\n', '\r']) {
+        let is_in_string = || raw_lexemes(&text).is_err_and(|error| error.to_string().contains("string literal"));
         if line.trim_start().starts_with("--") && line.contains("${") && !is_in_string() {
-            line = "\n";
+            line = line.trim_start_matches(|character| !['\n', '\r'].contains(&character));
         }
         while let Some((before, after)) = line.split_once("${")
             && let Some((name, rest)) = after.split_once('}')

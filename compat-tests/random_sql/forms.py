@@ -1,0 +1,133 @@
+"""The operators and functions that expressions are made of, each with DuckDB's spelling of what Hive means by it.
+
+An operand is a kind, perhaps after one of these words. `T` is a kind that is chosen once for the whole form.
+
+| Word | The operand is |
+|---|---|
+| `literal` | a literal |
+| `column` | a column, or a literal if the query has no such column |
+| `nullable` | any expression, or a bare NULL |
+| `list` | a few literals, and perhaps NULL or a column |
+"""
+
+from dataclasses import dataclass
+
+from .tree import BOOLEAN, DATE, DECIMAL, DOUBLE, INTEGER, STRING
+
+COMPARISON, DIVISOR, PATTERN = "comparison", "divisor", "pattern"
+# These operands are one of a few words, each with its spelling for DuckDB.
+CHOICES = {
+    COMPARISON: {**{sign: sign for sign in ("=", "<>", "<", "<=", ">", ">=")}, "<=>": "IS NOT DISTINCT FROM"},
+    DIVISOR: {number: number for number in ("2", "4", "0", "-2")},
+    PATTERN: {pattern: pattern for pattern in ("'a%'", "'_'", "'%'", "''", "'%1%'", "'a_'")},
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    hive: str
+    operands: list[str]
+    duckdb: str | None = None
+    weight: float = 1
+
+
+def unless_null(function: str) -> str:
+    return f"CASE WHEN {{0}} IS NOT NULL AND {{1}} IS NOT NULL THEN {function}({{0}}, {{1}}) END"
+
+
+OF_ANY_KIND = [
+    Form("coalesce({0}, {1})", ["T", "T"]),
+    Form("nvl({0}, {1})", ["T", "literal T"], "coalesce({0}, {1})", 0.3),
+    Form("if({0}, {1}, {2})", [BOOLEAN, "T", "nullable T"], "CASE WHEN {0} THEN {1} ELSE {2} END"),
+    Form("CASE WHEN {0} THEN {1} WHEN {2} THEN {3} END", [BOOLEAN, "T", BOOLEAN, "nullable T"], weight=0.5),
+    Form("CASE {0} WHEN {1} THEN {2} ELSE {3} END", [INTEGER, INTEGER, "T", "T"], weight=0.5),
+    Form("nullif({0}, {1})", ["T", "T"], weight=0.4),
+    Form("greatest({0}, {1})", ["T", "T"], unless_null("greatest"), 0.2),
+    Form("least({0}, {1})", ["T", "T"], unless_null("least"), 0.2),
+]
+
+FORMS = {
+    BOOLEAN: [
+        Form("({0} AND {1})", [BOOLEAN, BOOLEAN], weight=7),
+        Form("({0} OR {1})", [BOOLEAN, BOOLEAN], weight=6),
+        Form("(NOT {0})", [BOOLEAN], weight=3),
+        Form("({0} IS TRUE)", [BOOLEAN], weight=0.3),
+        Form("({0} IS NOT FALSE)", [BOOLEAN], weight=0.3),
+    ],
+    INTEGER: [
+        Form("({0} + {1})", [INTEGER, INTEGER], weight=2),
+        Form("({0} - {1})", [INTEGER, INTEGER]),
+        Form("({0} * {1})", [INTEGER, f"literal {INTEGER}"]),
+        Form("({0} % {1})", [INTEGER, INTEGER]),
+        Form("({0} DIV {1})", [INTEGER, INTEGER], "({0} // {1})", 0.5),
+        Form("(- {0})", [INTEGER], weight=0.5),
+        Form("abs({0})", [INTEGER], weight=0.5),
+        Form("length({0})", [STRING], weight=0.5),
+        Form("CAST({0} AS int)", [DECIMAL], "CAST(trunc({0}) AS int)", 0.5),
+        Form("CAST({0} AS int)", [BOOLEAN], weight=0.3),
+        Form("month({0})", [DATE], weight=0.3),
+        Form("datediff({0}, {1})", [DATE, DATE], "({0} - {1})", 0.2),
+    ],
+    DOUBLE: [
+        Form("({0} + {1})", [DOUBLE, DOUBLE]),
+        Form("({0} - {1})", [DOUBLE, DECIMAL]),
+        Form("({0} * {1})", [DOUBLE, f"literal {INTEGER}"]),
+        Form("({0} / {1})", [INTEGER, DIVISOR], "({0} / nullif({1}, 0))"),
+        Form("({0} + {1})", [f"column {STRING}", INTEGER], "(TRY_CAST({0} AS double) + {1})", 0.5),
+        Form("(- {0})", [DOUBLE]),
+        Form("coalesce({0}, {1})", [INTEGER, DOUBLE]),
+        Form("CAST({0} AS double)", [DECIMAL], weight=0.5),
+    ],
+    DECIMAL: [
+        Form("({0} + {1})", [DECIMAL, DECIMAL]),
+        Form("({0} - {1})", [DECIMAL, INTEGER]),
+        Form("({0} * {1})", [f"column {DECIMAL}", f"literal {DECIMAL}"]),
+        Form("round({0}, 1)", [DECIMAL], weight=3),
+        Form("floor({0})", [DECIMAL], weight=0.5),
+        Form("ceil({0})", [DECIMAL], weight=0.5),
+        Form("CAST({0} AS decimal(12,1))", [DECIMAL], "round({0}, 1)", 0.5),
+        Form("coalesce({0}, {1})", [INTEGER, DECIMAL], weight=0.5),
+    ],
+    STRING: [
+        Form("concat({0}, {1})", [STRING, STRING], "({0} || {1})"),
+        Form("upper({0})", [STRING]),
+        Form("substr({0}, 2)", [STRING]),
+        Form("trim({0})", [STRING], weight=0.5),
+        Form("CAST({0} AS string)", [INTEGER]),
+    ],
+    DATE: [Form("date_add({0}, {1})", [DATE, f"literal {INTEGER}"], "({0} + CAST({1} AS int))")],
+}
+
+# Conditions that have no condition inside. A column against literals is what prunes a scan.
+TESTS = [
+    Form("({0} {1} {2})", ["column T", COMPARISON, "literal T"], weight=6),
+    Form("({0} {1} {2})", ["T", COMPARISON, "nullable T"], weight=5),
+    Form("({0} = {1})", ["column T", "column T"], weight=2),
+    Form("({0} {1} {2})", [INTEGER, COMPARISON, DOUBLE], weight=0.5),
+    Form("({0} {1} {2})", [INTEGER, COMPARISON, DECIMAL], weight=0.5),
+    Form("({0} {1} {2})", [DOUBLE, COMPARISON, DECIMAL], weight=0.5),
+    Form("({0} {1} {2})", [f"column {STRING}", COMPARISON, INTEGER], "(TRY_CAST({0} AS double) {1} {2})", 0.5),
+    Form("({0} {1} '2024-03-01')", [DATE, COMPARISON], weight=0.3),
+    Form("({0} IS NULL)", ["T"], weight=2),
+    Form("({0} IS NOT NULL)", ["T"]),
+    Form("({0} IN ({1}))", ["T", "list T"], weight=2),
+    Form("({0} NOT IN ({1}))", ["T", "list T"], weight=2),
+    Form("({0} BETWEEN {1} AND {2})", ["T", "literal T", "T"], weight=0.7),
+    Form("({0} NOT BETWEEN {1} AND {2})", ["T", "literal T", "literal T"], weight=0.3),
+    Form("({0} LIKE {1})", [STRING, PATTERN], weight=0.5),
+    Form("{0}", [f"column {BOOLEAN}"], weight=0.5),
+]
+
+AGGREGATES = {
+    INTEGER: [
+        Form("count(*)", [], weight=3),
+        Form("count({0})", ["T"]),
+        Form("count(DISTINCT {0})", ["T"], weight=2),
+        Form("sum({0})", [INTEGER], weight=2),
+        Form("sum(DISTINCT {0})", [INTEGER], weight=0.5),
+    ],
+    DOUBLE: [Form("sum({0})", [DOUBLE]), Form("sum(DISTINCT {0})", [DOUBLE], weight=0.3), Form("avg({0})", [INTEGER])],
+    # DuckDB's sum has 38 digits, and would lose fraction digits beside another decimal.
+    DECIMAL: [Form("sum({0})", [DECIMAL], "CAST(sum({0}) AS decimal(18,6))")],
+}
+EXTREMES = [Form("min({0})", ["T"]), Form("max({0})", ["T"])]

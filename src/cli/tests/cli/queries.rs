@@ -1,0 +1,169 @@
+//! Statements that are easy to get wrong. The expected rows are Hive 3.1's, or DuckDB's where Hive refuses the statement.
+
+use crate::sandbox::Sandbox;
+
+fn with_tables() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE a (id int, k int, n decimal(10,2), p string);
+         INSERT INTO a VALUES (1, 1, 1.50, 'old'), (2, NULL, 3.00, NULL), (3, 2, 0.15, 'old'), (4, 2, 1.04, 'x');
+         CREATE TABLE b (id int, k int, p string);
+         INSERT INTO b VALUES (5, 1, 'new'), (6, 2, 'new'), (7, 8, 'new'), (8, 9, NULL), (9, NULL, 'x'), (3, 2, 'old')",
+    );
+    sandbox
+}
+
+/// The rows of each query are sorted, and have spaces between them.
+#[track_caller]
+fn assert_rows(sandbox: &Sandbox, cases: &[(&str, &str)]) {
+    for (query, expected) in cases {
+        let output = sandbox.sql(query);
+        let mut rows: Vec<&str> = output.lines().collect();
+        rows.sort_unstable();
+        assert_eq!(rows.join(" "), *expected, "{query}");
+    }
+}
+
+#[test]
+fn a_condition_is_tested_on_the_table_that_it_names() {
+    let cases = [
+        ("SELECT b.id FROM a RIGHT JOIN b ON a.id = b.k WHERE b.k > 0 AND a.id IS NULL", "7 8"),
+        ("SELECT b.id FROM a FULL JOIN b ON a.id = b.k WHERE b.k > 0 AND a.id IS NULL", "7 8"),
+        ("SELECT k, a.id, b.id FROM a FULL JOIN b USING (k) WHERE k <> 2", "1,1,5 8,,7 9,,8"),
+        ("SELECT * FROM a NATURAL JOIN b", "3,2,old,0.15"),
+        ("SELECT *, p FROM b WHERE id = 3", "3,2,old,old"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
+fn a_null_makes_a_test_of_membership_unknown() {
+    let cases = [
+        ("SELECT id FROM a WHERE 9 NOT IN (SELECT k FROM a)", ""),
+        ("SELECT id FROM a WHERE id IN (1, 2, 3, 4) AND id NOT IN (3, NULL)", ""),
+        ("SELECT id FROM a WHERE k NOT IN (1, 5, 6, 7) OR k NOT IN (2, 8, 9, 10)", "1 3 4"),
+        ("SELECT id FROM a WHERE id NOT IN (SELECT k FROM a) OR id = 4", "4"),
+        ("SELECT id FROM a WHERE (id IN (SELECT k FROM a)) IS NULL", "3 4"),
+        ("SELECT id FROM a WHERE k NOT IN (SELECT b.k FROM b WHERE b.p = a.p)", "1 2"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
+fn an_aggregate_without_keys_has_a_row_for_every_outer_row() {
+    let cases = [
+        ("SELECT id FROM a WHERE NOT EXISTS (SELECT max(p) FROM b WHERE b.id = a.id)", ""),
+        ("SELECT id FROM a WHERE id - 1 IN (SELECT count(*) FROM b WHERE b.id = a.id + 9)", "1"),
+        ("SELECT id, (SELECT count(*) FROM b WHERE b.k < a.k) FROM a", "1,0 2,0 3,1 4,1"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
+fn grouping_sets_and_set_operations_keep_their_copies() {
+    let cases = [
+        ("SELECT p, k, sum(id) FROM a WHERE k > 0 GROUP BY p, k GROUPING SETS (p, k, ())", ",,8 ,1,1 ,2,7 old,,4 x,,4"),
+        ("SELECT k, 0 FROM a EXCEPT ALL SELECT k, 0 FROM b WHERE id <> 3", "2,0"),
+        (
+            "SELECT k, 0 FROM a WHERE id = 1 UNION ALL SELECT * FROM (SELECT k, id FROM b ORDER BY id LIMIT 0) none",
+            "1,0",
+        ),
+        ("SELECT k, 0 FROM a INTERSECT ALL SELECT k, 0 FROM b", ",0 1,0 2,0 2,0"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
+fn a_column_that_is_constant_in_one_branch_of_a_union_is_sorted() {
+    let union = "SELECT id, CAST(NULL AS int) AS k FROM a WHERE id > 2 UNION ALL SELECT k, id FROM b WHERE k < 3";
+    let sorted = with_tables().sql(&format!("SELECT * FROM ({union}) every ORDER BY id DESC, k"));
+    assert_eq!(sorted, "4,\n3,\n2,3\n2,6\n1,5");
+}
+
+#[test]
+fn a_rounded_decimal_is_compared_by_its_value() {
+    let cases = [
+        ("SELECT id FROM a WHERE round(n, 1) > 1.25", "1 2"),
+        ("DELETE FROM a WHERE round(n, 1) NOT IN (1.00, 3.00, 1.50, 7.00); SELECT id FROM a", "1 2 4"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
+fn a_cast_keeps_the_name_of_its_column() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE t (n int); INSERT INTO t VALUES (9), (10); CREATE TABLE copy AS SELECT CAST(n AS string) FROM t",
+    );
+    assert_rows(
+        &sandbox,
+        &[("SHOW COLUMNS IN copy", "n"), ("SELECT CAST(n AS string) FROM t ORDER BY n LIMIT 1", "10")],
+    );
+}
+
+#[test]
+fn the_default_partition_is_found_by_its_name() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE t (id int) PARTITIONED BY (land string); INSERT INTO t VALUES (1, NULL), (2, 'fi'), (3, '')",
+    );
+    let condition = "land = '__HIVE_DEFAULT_PARTITION__'";
+    assert_eq!(sandbox.scan(&["t", "--where", condition]).len(), 2);
+    assert_rows(&sandbox, &[(&format!("DELETE FROM t WHERE {condition}; SELECT id FROM t"), "2")]);
+}
+
+#[test]
+fn a_pattern_that_we_cannot_match_as_java_does_is_refused() {
+    let sandbox = with_tables();
+    for (pattern, words) in
+        [("[a[b]]", "a class inside a class"), ("(?m)^a", "the flag m"), ("a{2", "is no regular expression")]
+    {
+        for operand in [format!("'{pattern}'"), format!("if(id > 0, '{pattern}', p)")] {
+            let error = sandbox.error(&["sql", &format!("DELETE FROM a WHERE p RLIKE {operand}")]);
+            assert!(error.contains(words), "{operand}: {error}");
+        }
+    }
+}
+
+#[test]
+fn a_clause_that_is_not_translated_is_refused_with_its_line_before_the_script_starts() {
+    let sandbox = with_tables();
+    for (rest, words) in [
+        ("reflect('java.util.UUID', 'randomUUID')", "the function reflect(…, …) is not supported (line 2: reflect("),
+        ("id FROM a TABLESAMPLE (1 ROWS)", "TABLESAMPLE is not supported (line 2: "),
+        ("count(*) FILTER (WHERE id > 1) FROM a", "FILTER ( is not supported (line 2: "),
+        ("id FROM a SORT BY id", "SORT BY is not supported (line 2: "),
+        ("id FROM a FOR UPDATE", "FOR is not supported (line 2: "),
+        ("id::string FROM a", "syntax error"),
+        ("1; BEGIN", "BEGIN has no COMMIT"),
+    ] {
+        let error = sandbox.error(&["sql", &format!("TRUNCATE TABLE a;\nSELECT {rest}")]);
+        assert!(error.contains(words), "{rest}: {error}");
+    }
+    assert_eq!(sandbox.sql("SELECT count(*) FROM a"), "4");
+}
+
+#[test]
+fn a_comment_ends_at_any_kind_of_line_end() {
+    for line_end in ["\r", "\r\n", "\n"] {
+        let script = format!("DELETE FROM a -- only the first{line_end}WHERE id = 1; SELECT count(*) FROM a");
+        assert_eq!(with_tables().sql(&script), "3", "{line_end:?}");
+    }
+}
+
+#[test]
+fn partitions_with_the_same_values_are_named_when_a_change_meets_both() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE s (id int, v int) PARTITIONED BY (m string); INSERT INTO s VALUES (1, 0, '01'), (2, 0, '1')",
+    );
+    std::fs::rename(sandbox.path("w/s"), sandbox.path("moved")).unwrap();
+    sandbox.ok(&["register", "t", "./moved", "--snapshot", "all", "--partitioned-by", "m int"]);
+    for statement in
+        ["UPDATE t SET v = 1", "DELETE FROM t", "MERGE INTO t USING t s ON t.id = s.id WHEN MATCHED THEN DELETE"]
+    {
+        let error = sandbox.error(&["sql", statement]);
+        assert!(error.contains("m=01 and m=1, which have the same values"), "{statement}: {error}");
+    }
+    assert_rows(&sandbox, &[("SELECT id, v FROM t", "1,0 2,0")]);
+}

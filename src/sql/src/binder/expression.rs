@@ -1,0 +1,140 @@
+//! Binds expressions. An error gets the place of the smallest expression that it is about.
+
+use datafusion::logical_expr::{Expr as Bound, WindowFunctionDefinition};
+use hive_acid::{Error, Result};
+
+use super::{Binder, Clause, NamedColumn};
+use crate::functions::aggregates::Aggregator;
+use crate::functions::{self, Function};
+use crate::semantics::{Context, Value, conjunction, disjunction};
+use crate::syntax::tree::{Call, Comparison, Expr, ExprKind, Operator};
+
+impl Binder<'_> {
+    pub(super) fn value(&mut self, expr: &Expr) -> Result<Value> {
+        let context = self.context.at(&expr.place);
+        let value = match &expr.kind {
+            ExprKind::Literal(literal) => context.literal(literal),
+            ExprKind::Name(path) => self.resolve(path),
+            ExprKind::Operation(operator, operands) if matches!(operands[0].kind, ExprKind::Row(_)) => {
+                let rows =
+                    operands.iter().map(|row| self.values(&row.clone().into_row())).collect::<Result<Vec<_>>>()?;
+                compare_rows(&context, operator, &rows)
+            }
+            ExprKind::Operation(operator, operands) => {
+                fold(self.values(operands)?, |operands| context.operate(operator, operands))
+            }
+            ExprKind::Call(call) => return self.call(call, &context),
+            ExprKind::Subquery(query) => return self.scalar_subquery(query, &context),
+            ExprKind::Exists(query) => return self.exists(query, &context).map(Value::condition),
+            ExprKind::InSubquery(tested, query) => {
+                return self.in_subquery(tested, query, &context).map(|test| test.value());
+            }
+            ExprKind::Row(_) => Err(Error::invalid("a list of values in brackets can only be compared with another")),
+            ExprKind::Default => Err(Error::invalid("DEFAULT can only be the whole new value of a column")),
+        };
+        value.map_err(|error| expr.place.blame(error))
+    }
+
+    pub(super) fn values(&mut self, exprs: &[Expr]) -> Result<Vec<Value>> {
+        exprs.iter().map(|expr| self.value(expr)).collect()
+    }
+
+    /// Binds a condition for which null is as good as false. That spares `IN (subquery)` its search for nulls.
+    pub(super) fn condition(&mut self, expr: &Expr) -> Result<Bound> {
+        let mut conditions =
+            |operands: &[Expr]| operands.iter().map(|operand| self.condition(operand)).collect::<Result<Vec<_>>>();
+        match &expr.kind {
+            ExprKind::Operation(Operator::And, operands) => conditions(operands).map(conjunction),
+            ExprKind::Operation(Operator::Or, operands) => conditions(operands).map(disjunction),
+            ExprKind::InSubquery(tested, query) => {
+                Ok(self.in_subquery(tested, query, &self.context.at(&expr.place))?.when_true())
+            }
+            ExprKind::Operation(Operator::Not, operands)
+                if let ExprKind::InSubquery(tested, query) = &operands[0].kind =>
+            {
+                Ok(self.in_subquery(tested, query, &self.context.at(&expr.place))?.when_false())
+            }
+            _ => {
+                let value = self.value(expr)?;
+                Ok(self.context.boolean(value).map_err(|error| expr.place.blame(error))?.expr)
+            }
+        }
+    }
+
+    fn call(&mut self, call: &Call, context: &Context) -> Result<Value> {
+        let blame = |error| context.place.blame(error);
+        let clause = self.block.clause;
+        let definition = match functions::find(call).map_err(blame)? {
+            Function::Scalar(definition) => {
+                return fold(self.values(&call.arguments)?, |arguments| definition(context, arguments)).map_err(blame);
+            }
+            Function::Aggregate(definition) | Function::Window(definition) => definition,
+        };
+        let (arguments, window) = match &call.window {
+            None if clause != Clause::OfRows => (self.aggregate_arguments(call, context)?, None),
+            Some(window) if matches!(clause, Clause::Select | Clause::OrderBy) => {
+                let bind = |binder: &mut Self| {
+                    Result::<_>::Ok((binder.values(&call.arguments)?, Some(binder.window(window, context)?)))
+                };
+                self.in_clause(Clause::OfWindow, bind)?
+            }
+            None => {
+                return Err(blame(Error::invalid(
+                    "an aggregate can only be in a SELECT list, in HAVING or in ORDER BY",
+                )));
+            }
+            Some(_) => return Err(blame(Error::invalid("a window can only be in a SELECT list or in ORDER BY"))),
+        };
+        let mut add_call = |function: WindowFunctionDefinition, arguments: Vec<Bound>| match (&window, function) {
+            (None, WindowFunctionDefinition::AggregateUDF(function)) => {
+                self.add_aggregate(function, arguments, call.is_distinct, &context.place)
+            }
+            (window, function) => self.add_window(
+                function,
+                arguments,
+                call.is_distinct,
+                window.clone().unwrap_or_default(),
+                &context.place,
+            ),
+        };
+        definition(&mut Aggregator { context, is_distinct: call.is_distinct, add_call: &mut add_call }, arguments)
+            .map_err(blame)
+    }
+
+    fn aggregate_arguments(&mut self, call: &Call, context: &Context) -> Result<Vec<Value>> {
+        let arguments = self.in_clause(Clause::OfRows, |binder| binder.values(&call.arguments))?;
+        // By the standard such an aggregate belongs to the enclosing query.
+        match arguments.iter().any(|argument| argument.expr.contains_outer() && !argument.expr.any_column_refs()) {
+            true => Err(context
+                .place
+                .blame(Error::unsupported("in a subquery, an aggregate of the enclosing query's columns"))),
+            false => Ok(arguments),
+        }
+    }
+
+    /// Binds an expression that is evaluated without a plan, for rows with these columns.
+    pub fn standalone(&mut self, expr: &Expr, columns: Vec<NamedColumn>) -> Result<Value> {
+        self.in_block(columns, |binder| binder.value(expr)).and_then(|(value, block)| {
+            match block.subqueries.is_empty() {
+                true => Ok(value),
+                false => Err(expr.place.blame(Error::unsupported("a subquery in this place"))),
+            }
+        })
+    }
+}
+
+/// What `compute` makes of the operands, as a literal if they all are.
+fn fold(operands: Vec<Value>, compute: impl FnOnce(Vec<Value>) -> Result<Value>) -> Result<Value> {
+    let are_literals = operands.iter().all(|operand| operand.expr.as_literal().is_some());
+    compute(operands).map(|value| if are_literals { value.folded() } else { value })
+}
+
+fn compare_rows(context: &Context, operator: &Operator, rows: &[Vec<Value>]) -> Result<Value> {
+    let comparison = match operator {
+        Operator::Compare(comparison) => *comparison,
+        Operator::In => Comparison::Equal,
+        _ => return Err(Error::invalid("a list of values in brackets can only be compared with another")),
+    };
+    let tests = rows[1..].iter().map(|other| Ok(context.compare_rows(comparison, &rows[0], other)?.expr));
+    Ok(Value::condition(disjunction(tests.collect::<Result<Vec<_>>>()?)))
+}

@@ -1,0 +1,100 @@
+//! The nodes of a plan, made from columns that have no qualifier.
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, DFSchema, NullEquality};
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
+use datafusion::logical_expr::{
+    Aggregate, AggregateUDF, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
+    LogicalPlanBuilder, Projection, Union, Window, lit,
+};
+use hive_acid::Result;
+
+use crate::error::from_datafusion;
+
+pub fn column_named(name: &str) -> Column {
+    Column::new_unqualified(name)
+}
+
+pub fn column(name: &str) -> Expr {
+    column_named(name).into()
+}
+
+/// Each column of `plan`, under its name.
+pub fn columns_of(plan: &LogicalPlan) -> Vec<(String, Expr)> {
+    plan.schema().columns().into_iter().map(|column| (column.name.clone(), column.into())).collect()
+}
+
+/// One row with no column.
+pub fn one_row() -> LogicalPlan {
+    LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) })
+}
+
+/// The columns of `plan`, with no row.
+pub fn no_rows(plan: &LogicalPlan) -> LogicalPlan {
+    LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: Arc::clone(plan.schema()) })
+}
+
+pub fn values(names: &[String], rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
+    let plan = LogicalPlanBuilder::values(rows).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
+    let columns = names.iter().cloned().zip(plan.schema().columns().into_iter().map(Expr::from)).collect();
+    project(plan, columns)
+}
+
+pub fn project(plan: LogicalPlan, columns: Vec<(String, Expr)>) -> Result<LogicalPlan> {
+    let named = |(name, expr): (String, Expr)| if expr == column(&name) { expr } else { expr.alias(name) };
+    let projection = Projection::try_new(columns.into_iter().map(named).collect(), Arc::new(plan));
+    projection.map(LogicalPlan::Projection).map_err(from_datafusion)
+}
+
+/// `plan` with more columns.
+pub fn extend(plan: LogicalPlan, more: Vec<(String, Expr)>) -> Result<LogicalPlan> {
+    if more.is_empty() {
+        return Ok(plan);
+    }
+    let columns = [columns_of(&plan), more].concat();
+    project(plan, columns)
+}
+
+pub fn filter(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+    if condition == lit(true) {
+        return Ok(plan);
+    }
+    Filter::try_new(condition, Arc::new(plan)).map(LogicalPlan::Filter).map_err(from_datafusion)
+}
+
+pub fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, condition: Expr) -> Result<LogicalPlan> {
+    let condition = (condition != lit(true)).then_some(condition);
+    let [left, right] = [left, right].map(Arc::new);
+    Join::try_new(left, right, Vec::new(), condition, kind, JoinConstraint::On, NullEquality::NullEqualsNothing, false)
+        .map(LogicalPlan::Join)
+        .map_err(from_datafusion)
+}
+
+/// A call for [`aggregate`], whose result is the column `name`.
+pub fn aggregate_call(name: &str, function: Arc<AggregateUDF>, arguments: Vec<Expr>, is_distinct: bool) -> Expr {
+    Expr::AggregateFunction(AggregateFunction::new_udf(function, arguments, is_distinct, None, Vec::new(), None))
+        .alias(name)
+}
+
+pub fn aggregate(plan: LogicalPlan, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    Aggregate::try_new(Arc::new(plan), keys, calls).map(LogicalPlan::Aggregate).map_err(from_datafusion)
+}
+
+/// The calls must have the same keys.
+pub fn window(plan: LogicalPlan, calls: Vec<(String, WindowFunction)>) -> Result<LogicalPlan> {
+    let calls = calls.into_iter().map(|(name, call)| Expr::from(call).alias(name)).collect();
+    Window::try_new(calls, Arc::new(plan)).map(LogicalPlan::Window).map_err(from_datafusion)
+}
+
+/// `plan` with the column `name`, which counts from 1 among the rows that have equal `keys`.
+pub fn number_rows(plan: LogicalPlan, keys: Vec<Expr>, name: &str) -> Result<LogicalPlan> {
+    let mut call = WindowFunction::new(datafusion::functions_window::row_number::row_number_udwf(), Vec::new());
+    call.params.partition_by = keys;
+    window(plan, vec![(name.to_owned(), call)])
+}
+
+/// The branches must have the same names and types.
+pub fn union(branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    Union::try_new(branches.into_iter().map(Arc::new).collect()).map(LogicalPlan::Union).map_err(from_datafusion)
+}

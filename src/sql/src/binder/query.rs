@@ -1,0 +1,230 @@
+//! Binds a SELECT, and a query's ORDER BY and LIMIT.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::expr::Sort;
+use datafusion::logical_expr::{self, LogicalPlan, LogicalPlanBuilder};
+use hive_acid::{Error, Result};
+
+use super::rows::Rows;
+use super::{Binder, Block, Clause, NamedColumn, Relation, Visibility, plans};
+use crate::error::from_datafusion;
+use crate::semantics::{Value, choice_type};
+use crate::syntax::tree::{Body, Expr, ExprKind, Literal, Operator, Place, Query, Select, SelectItem, SortKey};
+
+/// The expressions of a SELECT, each with its place.
+struct BoundSelect {
+    condition: Option<(logical_expr::Expr, Place)>,
+    outputs: Vec<(NamedColumn, Place)>,
+    group_keys: Vec<(Value, Place)>,
+    having: Option<(logical_expr::Expr, Place)>,
+    order_by: Vec<(Sort, Place)>,
+}
+
+impl Binder<'_> {
+    pub fn query(&mut self, query: &Query) -> Result<Relation> {
+        let mut relation = match &query.body {
+            Body::Select(select) => self.select(select, &query.order_by)?,
+            body if query.order_by.is_empty() => self.body(body)?,
+            body => {
+                let unsorted = self.body(body)?;
+                let all = Select { items: vec![SelectItem::All(None, Place::default())], ..Select::default() };
+                self.select_from(unsorted, &all, &query.order_by)?
+            }
+        };
+        if query.limit == Some(0) {
+            // DataFusion's sort panics if it is asked for no row.
+            relation.plan = plans::no_rows(&relation.plan);
+        } else if query.offset > 0 || query.limit.is_some() {
+            let limited = LogicalPlanBuilder::from(relation.plan).limit(query.offset, query.limit);
+            relation.plan = limited.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
+        }
+        Ok(relation)
+    }
+
+    pub(super) fn body(&mut self, body: &Body) -> Result<Relation> {
+        match body {
+            Body::Select(select) => self.select(select, &[]),
+            Body::Values(rows) => self.listed_rows(rows),
+            Body::Query(query) => self.query(query),
+            Body::SetOperation(operation) => self.set_operation(operation),
+        }
+    }
+
+    /// VALUES, whose columns Hive calls `col1` and so on.
+    fn listed_rows(&mut self, rows: &[Vec<Expr>]) -> Result<Relation> {
+        let width = rows.first().map_or(0, Vec::len);
+        if let Some(row) = rows.iter().find(|row| row.len() != width) {
+            return Err(row[0]
+                .place
+                .blame(Error::invalid(format_args!("a row has {} values, and the first has {width}", row.len()))));
+        }
+        let mut constants = Binder::new(self.context.clone(), &[], false);
+        let mut exprs = vec![Vec::new(); rows.len()];
+        let mut names = Vec::new();
+        let mut columns = Vec::new();
+        for position in 0..width {
+            let values =
+                rows.iter().map(|row| constants.standalone(&row[position], Vec::new())).collect::<Result<Vec<_>>>()?;
+            let ty = choice_type(&values).map_err(|error| rows[0][position].place.blame(error))?;
+            for (row, value) in exprs.iter_mut().zip(values) {
+                row.push(self.context.convert(value, ty.as_ref())?.expr);
+            }
+            let label = format!("col{}", position + 1);
+            let name = self.new_name(&label);
+            columns.push(NamedColumn::new(&label, Value { ty, ..Value::condition(plans::column(&name)) }));
+            names.push(name);
+        }
+        Ok(Relation { plan: plans::values(&names, exprs)?, columns })
+    }
+
+    fn select(&mut self, select: &Select, order_by: &[SortKey]) -> Result<Relation> {
+        let from = match &select.from {
+            Some(source) => self.source(source)?,
+            None => Relation { plan: plans::one_row(), columns: Vec::new() },
+        };
+        self.select_from(from, select, order_by)
+    }
+
+    /// The values for the rows of `from` that meet `condition`, as a statement that changes rows needs them.
+    pub fn row_by_row(&mut self, from: Relation, condition: Option<Expr>, values: Vec<Expr>) -> Result<Relation> {
+        let select = Select {
+            items: values.into_iter().map(|value| SelectItem::Value(value, None)).collect(),
+            condition,
+            ..Select::default()
+        };
+        let (bound, block) = self.in_block(from.columns, |binder| binder.bind_select(&select, &[]))?;
+        if let Some(call) = block.aggregates.first() {
+            return Err(call
+                .place
+                .blame(Error::invalid("a column's new value can have an aggregate only in a subquery")));
+        }
+        self.plan_select(from.plan, &select, bound, block)
+    }
+
+    fn select_from(&mut self, from: Relation, select: &Select, order_by: &[SortKey]) -> Result<Relation> {
+        let (bound, block) = self.in_block(from.columns, |binder| binder.bind_select(select, order_by))?;
+        self.plan_select(from.plan, select, bound, block)
+    }
+
+    fn bind_select(&mut self, select: &Select, order_by: &[SortKey]) -> Result<BoundSelect> {
+        let condition_of = |binder: &mut Self, clause: &Option<Expr>| {
+            clause
+                .as_ref()
+                .map(|condition| Result::<_>::Ok((binder.condition(condition)?, condition.place.clone())))
+                .transpose()
+        };
+        let condition = condition_of(self, &select.condition)?;
+        self.block.named_windows.clone_from(&select.windows);
+        let mut outputs = Vec::new();
+        for item in &select.items {
+            self.in_clause(Clause::Select, |binder| binder.select_item(item, &mut outputs))?;
+        }
+        self.block.aliases = outputs.iter().map(|(output, _)| output.clone()).collect();
+
+        let mut group_keys = Vec::new();
+        for key in select.grouping.iter().flat_map(|grouping| &grouping.keys) {
+            let value = self.value_or_position(key)?;
+            self.block.group_keys.push(value.expr.clone());
+            group_keys.push((value, key.place.clone()));
+        }
+        let having = self.in_clause(Clause::Having, |binder| condition_of(binder, &select.having))?;
+        let mut sorts = Vec::new();
+        for key in order_by {
+            let value = self.in_clause(Clause::OrderBy, |binder| binder.value_or_position(&key.value))?;
+            sorts.push((self.sort(key, &value), key.value.place.clone()));
+        }
+        Ok(BoundSelect { condition, outputs, group_keys, having, order_by: sorts })
+    }
+
+    fn select_item(&mut self, item: &SelectItem, outputs: &mut Vec<(NamedColumn, Place)>) -> Result<()> {
+        match item {
+            SelectItem::Value(expr, alias) => {
+                let name =
+                    alias.clone().or_else(|| implied_name(expr)).unwrap_or_else(|| format!("_c{}", outputs.len()));
+                outputs.push((NamedColumn::new(&name, self.value(expr)?), expr.place.clone()));
+            }
+            SelectItem::All(table, place) => {
+                let is_meant = |column: &&NamedColumn| match table {
+                    Some(_) => column.table == *table && column.visibility != Visibility::Hidden,
+                    None => column.visibility == Visibility::Shown,
+                };
+                let before = outputs.len();
+                let columns = self.block.columns.iter().filter(is_meant);
+                outputs.extend(
+                    columns.map(|column| (NamedColumn::new(&column.name, column.value.clone()), place.clone())),
+                );
+                if outputs.len() == before {
+                    return Err(place.blame(Error::invalid("FROM has no such table")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// In GROUP BY and ORDER BY, a whole number is the position of a column of the result.
+    fn value_or_position(&mut self, key: &Expr) -> Result<Value> {
+        match &key.kind {
+            ExprKind::Literal(Literal::Number(digits)) if let Ok(position) = digits.parse::<usize>() => {
+                let output = position.checked_sub(1).and_then(|position| self.block.aliases.get(position));
+                let refusal =
+                    || key.place.blame(Error::invalid(format_args!("the result has no column number {position}")));
+                output.map(|output| output.value.clone()).ok_or_else(refusal)
+            }
+            _ => self.value(key),
+        }
+    }
+
+    fn plan_select(
+        &mut self,
+        from: LogicalPlan,
+        select: &Select,
+        mut bound: BoundSelect,
+        block: Block,
+    ) -> Result<Relation> {
+        let mut rows = Rows::new(from, block.subqueries);
+        if let Some((condition, place)) = bound.condition.take() {
+            self.keep(&mut rows, condition, &place)?;
+        }
+        if select.grouping.is_some() || select.having.is_some() || !block.aggregates.is_empty() {
+            let sets = select.grouping.as_ref().and_then(|grouping| grouping.sets.as_deref());
+            self.group(&mut rows, std::mem::take(&mut bound.group_keys), sets, block.aggregates)?;
+        }
+        if let Some((condition, place)) = bound.having.take() {
+            self.keep(&mut rows, condition, &place)?;
+        }
+        self.compute_windows(&mut rows, block.windows)?;
+        self.prepare_results(&mut rows, &mut bound)?;
+        if select.is_distinct {
+            let keys = bound.outputs.iter().map(|(output, place)| (output.value.clone(), place.clone())).collect();
+            self.group(&mut rows, keys, None, Vec::new())?;
+            self.prepare_results(&mut rows, &mut bound)?;
+        }
+        let sorts: Vec<Sort> =
+            bound.order_by.into_iter().map(|(sort, _)| sort).filter(|sort| sort.expr.as_literal().is_none()).collect();
+        if !sorts.is_empty() {
+            rows.plan = LogicalPlan::Sort(logical_expr::Sort { expr: sorts, input: Arc::new(rows.plan), fetch: None });
+        }
+        self.output(rows.plan, bound.outputs.into_iter().map(|(output, _)| output).collect())
+    }
+
+    fn prepare_results(&mut self, rows: &mut Rows, bound: &mut BoundSelect) -> Result<()> {
+        let outputs = bound.outputs.iter_mut().map(|(output, place)| (&mut output.value.expr, place));
+        for (expr, place) in outputs.chain(bound.order_by.iter_mut().map(|(sort, place)| (&mut sort.expr, place))) {
+            *expr = self.prepare(rows, std::mem::take(expr), place)?;
+        }
+        Ok(())
+    }
+}
+
+/// Hive names a result after its column or its member, also through one CAST.
+fn implied_name(expr: &Expr) -> Option<String> {
+    match &expr.kind {
+        ExprKind::Name(path) => path.last().cloned(),
+        ExprKind::Operation(Operator::Member(name), _) => Some(name.clone()),
+        ExprKind::Operation(Operator::Cast(_), operands) if let ExprKind::Name(path) = &operands[0].kind => {
+            path.last().cloned()
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,133 @@
+//! Optimizes a plan and runs it in DataFusion, within a limit on memory.
+
+mod barriers;
+mod distinct;
+pub mod rules;
+mod sizes;
+mod windows;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::config::ConfigNonZeroUsize;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use hive_acid::Result;
+use hive_acid::internal::cores;
+use rules::SkippedRules;
+
+use crate::error::{from_datafusion, is_out_of_memory};
+
+/// Each partition of a plan runs on a core, and gets at least this much of the pool for its sorts and groups.
+const LEAST_OF_A_PARTITION: usize = 128 << 20;
+const POOL_FOR_A_ROW_OF_A_BATCH: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Engine {
+    /// What DataFusion's operators may reserve together, in bytes.
+    pool: usize,
+    most_partitions: usize,
+    skipped: SkippedRules,
+}
+
+/// How a plan trades speed for memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Strategy {
+    /// Joins and DISTINCT aggregates use hash tables, which cannot spill.
+    Hashing,
+    /// They sort their input, which can.
+    Sorting,
+}
+
+impl Engine {
+    /// The other half of `memory` is for the scans, for the writer, and for the copies that operators do not reserve.
+    pub fn new(memory: usize, skipped: SkippedRules) -> Self {
+        Self { pool: memory / 2, most_partitions: if skipped.are_all() { 1 } else { cores() }, skipped }
+    }
+
+    /// An engine for a batch that is in memory already, whose rows keep their order.
+    pub fn for_one_batch() -> Self {
+        Self { pool: usize::MAX, most_partitions: 1, skipped: SkippedRules::default() }
+    }
+
+    fn state(&self, strategy: Strategy) -> DataFusionResult<SessionState> {
+        let partitions = (self.pool / LEAST_OF_A_PARTITION).clamp(1, self.most_partitions);
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        // DataFusion chooses a sort-merge join only if it has several partitions.
+        options.execution.target_partitions =
+            if strategy == Strategy::Sorting { partitions.max(2) } else { partitions };
+        if strategy == Strategy::Sorting {
+            // An operator that spills must still hold a few batches in its share of the pool.
+            options.execution.batch_size =
+                ConfigNonZeroUsize::try_new((self.pool / POOL_FOR_A_ROW_OF_A_BATCH).clamp(128, 2048))?;
+        }
+        options.optimizer.prefer_hash_join = strategy == Strategy::Hashing;
+        options.optimizer.repartition_joins = strategy == Strategy::Sorting;
+        options.optimizer.enable_dynamic_filter_pushdown = false;
+        options.execution.sort_spill_reservation_bytes =
+            options.execution.sort_spill_reservation_bytes.min(self.pool / 32);
+        // The check fails where a column can be null in the logical plan and cannot in the physical one.
+        options.execution.skip_physical_aggregate_schema_check = true;
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(self.pool)))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_max_temp_directory_size(u64::MAX));
+        Ok(SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime.build_arc()?)
+            .with_optimizer_rules(rules::logical(&self.skipped))
+            .with_physical_optimizer_rules(rules::physical(&self.skipped))
+            .build())
+    }
+
+    pub fn optimize(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        self.state(Strategy::Hashing).and_then(|state| state.optimize(plan)).map_err(from_datafusion)
+    }
+
+    /// Runs an optimized plan whose tables have their snapshots.
+    ///
+    /// Hash tables are built before the first row comes out. So if one does not fit, the plan starts again and sorts.
+    pub async fn run(&self, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (plan, held_bytes) = match self.skipped.has(rules::BUILD_ON_SMALL_SIDE) {
+            true => (plan.clone(), 0),
+            false => sizes::build_on_small_side(plan).await?,
+        };
+        let strategy = if held_bytes > self.pool || self.skipped.has(rules::HASH_TABLES) {
+            Strategy::Sorting
+        } else {
+            Strategy::Hashing
+        };
+        let batches = match self.start(&plan, strategy).await {
+            Err(error) if strategy == Strategy::Hashing && is_out_of_memory(&error) => {
+                tracing::info!("the statement starts again, and sorts where its hash tables did not fit in memory");
+                self.start(&plan, Strategy::Sorting).await
+            }
+            started => started,
+        };
+        Ok(batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed())
+    }
+
+    /// Fails if the first batch does.
+    async fn start(
+        &self,
+        plan: &LogicalPlan,
+        strategy: Strategy,
+    ) -> DataFusionResult<BoxStream<'static, DataFusionResult<RecordBatch>>> {
+        let plan = if strategy == Strategy::Sorting { distinct::by_sorting(plan.clone())? } else { plan.clone() };
+        let state = self.state(strategy)?;
+        let physical = windows::in_pieces(state.query_planner().create_physical_plan(&plan, &state).await?)?;
+        let mut batches = execute_stream(physical, state.task_ctx())?;
+        Ok(match batches.try_next().await? {
+            Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
+            None => stream::empty().boxed(),
+        })
+    }
+}

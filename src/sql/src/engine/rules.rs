@@ -1,0 +1,90 @@
+//! The rules of DataFusion's optimizer that we use. `compat-tests/random_sql` checks that they change no result.
+//!
+//! The others are left out. `simplify_expressions` mishandles nulls in lists and the casts of decimals, and the rules
+//! for subqueries have nothing to do, because the binder has made joins of those.
+
+use std::sync::Arc;
+
+use datafusion::optimizer::{self, OptimizerRule};
+use datafusion::physical_optimizer::{self, PhysicalOptimizerRule};
+use hive_acid::{Error, Result};
+
+use super::barriers::AddBarriers;
+
+/// Moves the conditions of a correlated subquery into its join.
+pub const SUBQUERY_SHORTCUTS: &str = "subquery_shortcuts";
+/// Makes the smaller side of a join the one that is held in memory.
+pub const BUILD_ON_SMALL_SIDE: &str = "build_on_small_side";
+/// Without it, joins and DISTINCT aggregates always sort.
+pub const HASH_TABLES: &str = "hash_tables";
+const ALL: &str = "all";
+
+type Logical = Arc<dyn OptimizerRule + Send + Sync>;
+type Physical = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// The rules that `SET hive-acid.optimizer.skip` has named.
+#[derive(Clone, Debug, Default)]
+pub struct SkippedRules(Vec<String>);
+
+impl SkippedRules {
+    /// `list` has names with commas between them, or is `all`.
+    pub fn parse(list: &str) -> Result<Self> {
+        let of_datafusion = logical(&Self::default());
+        let known: Vec<&str> = of_datafusion
+            .iter()
+            .map(|rule| rule.name())
+            .chain([SUBQUERY_SHORTCUTS, BUILD_ON_SMALL_SIDE, HASH_TABLES, ALL])
+            .collect();
+        let names: Vec<String> = list.split(',').filter(|name| !name.is_empty()).map(str::to_lowercase).collect();
+        match names.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => {
+                Err(Error::invalid(format_args!("the optimizer has no rule {name}; it has {}", known.join(", "))))
+            }
+            None => Ok(Self(names)),
+        }
+    }
+
+    pub fn are_all(&self) -> bool {
+        self.0.iter().any(|name| name == ALL)
+    }
+
+    pub fn has(&self, rule: &str) -> bool {
+        self.0.iter().any(|name| name == rule) || self.are_all() && rule != HASH_TABLES
+    }
+}
+
+pub fn logical(skipped: &SkippedRules) -> Vec<Logical> {
+    let mut rules: Vec<Logical> = vec![
+        Arc::new(optimizer::optimize_unions::OptimizeUnions::new()),
+        Arc::new(optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(optimizer::eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(optimizer::eliminate_outer_join::EliminateOuterJoin::new()),
+        Arc::new(optimizer::push_down_limit::PushDownLimit::new()),
+        Arc::new(optimizer::push_down_filter::PushDownFilter::new()),
+        Arc::new(optimizer::common_subexpr_eliminate::CommonSubexprEliminate::new()),
+        Arc::new(optimizer::optimize_projections::OptimizeProjections::new()),
+    ];
+    rules.retain(|rule| !skipped.has(rule.name()));
+    rules
+}
+
+/// All but three of these are needed to run a plan at all: they add its sorts and spread it over the cores.
+pub fn physical(skipped: &SkippedRules) -> Vec<Physical> {
+    use physical_optimizer::output_requirements::OutputRequirements;
+    let needed: [Physical; 4] = [
+        Arc::new(AddBarriers),
+        Arc::new(OutputRequirements::new_add_mode()),
+        Arc::new(physical_optimizer::ensure_requirements::EnsureRequirements::new()),
+        Arc::new(OutputRequirements::new_remove_mode()),
+    ];
+    let faster: [Physical; 3] = [
+        Arc::new(physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate::new()),
+        Arc::new(physical_optimizer::limit_pushdown::LimitPushdown::new()),
+        Arc::new(physical_optimizer::projection_pushdown::ProjectionPushdown::new()),
+    ];
+    let last: [Physical; 2] = [
+        Arc::new(physical_optimizer::ensure_coop::EnsureCooperative::new()),
+        Arc::new(physical_optimizer::sanity_checker::SanityCheckPlan::new()),
+    ];
+    needed.into_iter().chain(faster.into_iter().filter(|_| !skipped.are_all())).chain(last).collect()
+}

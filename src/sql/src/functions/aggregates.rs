@@ -1,0 +1,140 @@
+//! Aggregate functions, for groups and for windows alike.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::functions_aggregate::{average, count, min_max, stddev, sum, variance};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, cast, lit};
+use hive_acid::{Error, Form, Result, Type};
+
+use super::{Entry, OverRows, only};
+use crate::semantics::{Context, Digits, MOST_DIGITS, Value};
+use crate::syntax::tree::Arithmetic;
+
+pub const ALL: &[Entry<OverRows>] = &[
+    ("count", 0..=1, |aggregator, mut arguments| {
+        Ok(aggregator.count(arguments.pop().unwrap_or(Value::condition(lit(true)))))
+    }),
+    ("sum", 1..=1, |aggregator, arguments| aggregator.sum(only(arguments)?)),
+    ("avg", 1..=1, avg),
+    ("min", 1..=1, |aggregator, arguments| extreme(aggregator, min_max::min_udaf(), only(arguments)?)),
+    ("max", 1..=1, |aggregator, arguments| extreme(aggregator, min_max::max_udaf(), only(arguments)?)),
+    ("stddev std stddev_pop", 1..=1, |aggregator, arguments| {
+        aggregator.of_doubles(stddev::stddev_pop_udaf(), only(arguments)?)
+    }),
+    ("variance var_pop", 1..=1, |aggregator, arguments| {
+        aggregator.of_doubles(variance::var_pop_udaf(), only(arguments)?)
+    }),
+    ("stddev_samp", 1..=1, |aggregator, arguments| of_sample(aggregator, stddev::stddev_udaf(), only(arguments)?)),
+    ("var_samp", 1..=1, |aggregator, arguments| of_sample(aggregator, variance::var_samp_udaf(), only(arguments)?)),
+];
+
+/// A sum of 10¹⁴ decimals with up to these digits fits in 128 bits.
+const MOST_NARROW_DIGITS: u8 = 24;
+
+/// One of Hive's functions may need several of DataFusion's over the same rows, as `avg` needs a sum and a count.
+pub struct Aggregator<'a> {
+    pub context: &'a Context,
+    pub is_distinct: bool,
+    /// Adds a call of one of DataFusion's functions to the query, and gives the column of its results.
+    pub add_call: &'a mut dyn FnMut(WindowFunctionDefinition, Vec<Expr>) -> Expr,
+}
+
+impl Aggregator<'_> {
+    pub(super) fn call(
+        &mut self,
+        function: impl Into<WindowFunctionDefinition>,
+        arguments: Vec<Expr>,
+        ty: Type,
+    ) -> Value {
+        Value::new((self.add_call)(function.into(), arguments), ty)
+    }
+
+    fn argument(&self, value: Value) -> Vec<Expr> {
+        vec![if self.is_distinct { value.key() } else { value.expr }]
+    }
+
+    fn count(&mut self, value: Value) -> Value {
+        self.call(count::count_udaf(), self.argument(value), Type::BigInt)
+    }
+
+    fn of_doubles(&mut self, function: Arc<AggregateUDF>, value: Value) -> Result<Value> {
+        Ok(self.call(function, self.argument(self.context.double(value)?), Type::Double))
+    }
+
+    fn sum(&mut self, value: Value) -> Result<Value> {
+        let number = self.context.number(value)?;
+        match number.type_or(Type::Double) {
+            Type::Decimal { precision, scale } => {
+                let ty = Type::Decimal { precision: MOST_DIGITS.min(precision + 10), scale };
+                if precision <= MOST_NARROW_DIGITS {
+                    return Ok(self.call(sum::sum_udaf(), vec![number.expr], ty));
+                }
+                let wide = self.call(
+                    sum::sum_udaf(),
+                    vec![cast(number.expr, DataType::Decimal256(precision + 10, scale as i8))],
+                    ty.clone(),
+                );
+                Ok(self.context.kernel("narrow", [wide], ty.clone(), move |arrays| {
+                    let checked = CastOptions { safe: false, ..CastOptions::default() };
+                    let narrow = cast_with_options(&arrays[0], &ty.to_arrow(Form::Presented), &checked);
+                    narrow.map_err(|_| Error::invalid(format_args!("a sum does not fit {ty}")))
+                }))
+            }
+            ty if ty.is_integer() => {
+                Ok(self.call(sum::sum_udaf(), vec![self.context.bigint(number)?.expr], Type::BigInt))
+            }
+            _ => self.of_doubles(sum::sum_udaf(), number),
+        }
+    }
+}
+
+/// The average of a decimal has four more fraction digits, and is rounded.
+fn avg(aggregator: &mut Aggregator, arguments: Vec<Value>) -> Result<Value> {
+    let value = only(arguments)?;
+    let Some(Type::Decimal { precision, scale }) = value.ty else {
+        return aggregator.of_doubles(average::avg_udaf(), value);
+    };
+    let context = aggregator.context;
+    let operands = [aggregator.sum(value.repeated()?)?, context.cast(aggregator.count(value), &Type::decimal(19, 0)?)?];
+    Ok(context.in_256_bits(
+        Arithmetic::Divide,
+        operands,
+        Digits { whole: precision - scale, scale: scale + 4 }.decimal(0),
+    ))
+}
+
+fn extreme(aggregator: &mut Aggregator, function: Arc<AggregateUDF>, value: Value) -> Result<Value> {
+    if value.has_type(|ty| matches!(ty, Type::Map(..) | Type::Union(_))) {
+        return Err(Error::unsupported(format_args!("comparing values of {}", value.type_name())));
+    }
+    if !value.arrow_type().is_floating() {
+        return Ok(value.with_expr((aggregator.add_call)(function.into(), vec![value.expr.clone()])));
+    }
+    // DataFusion's result for floats depends on where in a group its NaN comes. So they are ranked as integers.
+    let context = aggregator.context;
+    let flip = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
+    let double = context.double(value.clone())?;
+    let ranks = context.kernel("rank_of_double", [double.with_expr(double.key())], Type::BigInt, move |arrays| {
+        Ok(Arc::new(arrays[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(|x| flip(x.to_bits() as i64))))
+    });
+    let rank = aggregator.call(function, vec![ranks.expr], Type::BigInt);
+    let result = context.kernel("double_of_rank", [rank], Type::Double, move |arrays| {
+        Ok(Arc::new(
+            arrays[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(|rank| f64::from_bits(flip(rank) as u64)),
+        ))
+    });
+    Ok(value.with_expr(cast(result.expr, value.arrow_type())))
+}
+
+fn of_sample(aggregator: &mut Aggregator, function: Arc<AggregateUDF>, value: Value) -> Result<Value> {
+    let context = aggregator.context;
+    let result = aggregator.of_doubles(function, value.repeated()?)?;
+    if !context.dialect.one_value_has_variance {
+        return Ok(result);
+    }
+    let has_one_value = aggregator.count(context.double(value)?).expr.eq(lit(1_i64));
+    context.choose(vec![(has_one_value, Value::integer(0))], result)
+}

@@ -1,0 +1,295 @@
+//! Java's regular expressions, translated for `fancy-regex`. A construct that is not translated here is refused.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+use fancy_regex::Regex;
+use hive_acid::{Error, Result};
+
+const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+const NO_LINE_END: &str = r"[^\n\r\x{85}\x{2028}\x{2029}]";
+/// Java's `$` also matches before the line end that ends the text.
+const BEFORE_LAST_LINE_END: &str = r"(?=(?:\r\n|(?<!\r)\n|[\r\x{85}\x{2028}\x{2029}])?\z)";
+
+/// Java's names of the POSIX classes, which have only ASCII characters.
+const POSIX_CLASSES: [&str; 13] = [
+    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit",
+    "Space",
+];
+
+pub struct JavaRegex {
+    /// For a text that does not end with a line end. There `$` needs no backtracking.
+    usual: Regex,
+    for_last_line_end: Regex,
+    has_word_boundary: bool,
+}
+
+impl JavaRegex {
+    pub fn new(pattern: &str) -> Result<Self> {
+        let compile = |end_of_text: &'static str| {
+            let mut translator = Translator::new(pattern, end_of_text);
+            let regex = translator.run().and_then(|()| Regex::new(&translator.output).map_err(|_| Refusal::Invalid));
+            regex.map(|regex| (regex, translator.has_word_boundary)).map_err(|refusal| match refusal {
+                Refusal::Invalid => {
+                    Error::invalid(format_args!("'{pattern}' is no regular expression that we can match as Java does"))
+                }
+                Refusal::Unsupported(what) => {
+                    Error::unsupported(format_args!("{what}, in the regular expression '{pattern}',"))
+                }
+            })
+        };
+        let (usual, has_word_boundary) = compile(r"\z")?;
+        Ok(Self { usual, for_last_line_end: compile(BEFORE_LAST_LINE_END)?.0, has_word_boundary })
+    }
+
+    pub fn is_found_in(&self, text: &str) -> Result<bool> {
+        // Java 19 has changed which letters are part of a word, and we cannot tell which Java a Hive has.
+        if self.has_word_boundary && !text.is_ascii() {
+            return Err(Error::unsupported(r"matching \b or \B against text that is not ASCII"));
+        }
+        let regex = if text.ends_with(LINE_ENDS) { &self.for_last_line_end } else { &self.usual };
+        regex.is_match(text).map_err(|_| Error::invalid("a regular expression needs too much backtracking"))
+    }
+}
+
+enum Refusal {
+    Invalid,
+    Unsupported(String),
+}
+
+type Translated<T = ()> = Result<T, Refusal>;
+
+#[derive(Clone, Copy, Default)]
+struct Flags {
+    ignores_ascii_case: bool,
+    dot_matches_all: bool,
+}
+
+/// What an escape stands for, if it can be in a class.
+enum Atom {
+    Character(char),
+    Class(String),
+}
+
+struct Translator<'a> {
+    input: Peekable<Chars<'a>>,
+    output: String,
+    end_of_text: &'static str,
+    flags: Flags,
+    /// The flags outside each group that is open.
+    outer_flags: Vec<Flags>,
+    has_word_boundary: bool,
+}
+
+impl<'a> Translator<'a> {
+    fn new(pattern: &'a str, end_of_text: &'static str) -> Self {
+        let input = pattern.chars().peekable();
+        Self {
+            input,
+            output: String::new(),
+            end_of_text,
+            flags: Flags::default(),
+            outer_flags: Vec::new(),
+            has_word_boundary: false,
+        }
+    }
+
+    fn next(&mut self) -> Translated<char> {
+        self.input.next().ok_or(Refusal::Invalid)
+    }
+
+    fn take(&mut self, wanted: char) -> bool {
+        self.input.next_if_eq(&wanted).is_some()
+    }
+
+    fn until(&mut self, end: char) -> Translated<String> {
+        let mut text = String::new();
+        while !self.take(end) {
+            text.push(self.next()?);
+        }
+        Ok(text)
+    }
+
+    fn run(&mut self) -> Translated {
+        while let Some(character) = self.input.next() {
+            match character {
+                '\\' => self.escape()?,
+                '[' => self.class()?,
+                '(' => self.group()?,
+                ')' => {
+                    self.flags = self.outer_flags.pop().ok_or(Refusal::Invalid)?;
+                    self.output.push(')');
+                }
+                '.' => self.output += if self.flags.dot_matches_all { "(?s:.)" } else { NO_LINE_END },
+                '^' => self.output += r"\A",
+                '$' => self.output += self.end_of_text,
+                '|' => self.output.push('|'),
+                '*' | '+' | '?' | '{' => self.repetition(character)?,
+                _ => self.character(character),
+            }
+        }
+        Ok(())
+    }
+
+    fn character(&mut self, character: char) {
+        let class = format!("[{}]", self.range(character, character));
+        self.output += &class;
+    }
+
+    /// The members of a class. Java's `(?i)` knows only the cases of ASCII letters.
+    fn range(&self, low: char, high: char) -> String {
+        let is_in_range = |letter: char| (low..=high).contains(&letter);
+        let letters = ('a'..='z').filter(|letter| is_in_range(*letter) || is_in_range(letter.to_ascii_uppercase()));
+        let both_cases =
+            letters.filter(|_| self.flags.ignores_ascii_case).flat_map(|letter| [letter, letter.to_ascii_uppercase()]);
+        format!(r"\x{{{:x}}}-\x{{{:x}}}{}", u32::from(low), u32::from(high), String::from_iter(both_cases))
+    }
+
+    fn repetition(&mut self, first: char) -> Translated {
+        self.output.push(first);
+        if first == '{' {
+            let counts = self.until('}')?;
+            let (least, most) = counts.split_once(',').unwrap_or((&counts, ""));
+            let least: u32 = least.parse().map_err(|_| Refusal::Invalid)?;
+            if !most.is_empty() && !most.parse().is_ok_and(|most: u32| most >= least) {
+                return Err(Refusal::Invalid);
+            }
+            self.output += &(counts + "}");
+        }
+        self.output.extend(self.input.next_if(|mode| ['?', '+'].contains(mode)));
+        if self.input.peek().is_some_and(|next| ['*', '+', '?', '{'].contains(next)) {
+            Err(Refusal::Invalid)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn group(&mut self) -> Translated {
+        let outer = self.flags;
+        let opening = if !self.take('?') {
+            "(".to_owned()
+        } else if let Some(kind) = self.input.next_if(|kind| ['=', '!', '>'].contains(kind)) {
+            format!("(?{kind}")
+        } else if self.take('<') {
+            match self.input.next_if(|kind| ['=', '!'].contains(kind)) {
+                Some(kind) => format!("(?<{kind}"),
+                None => self.until('>').map(|_| "(".to_owned())?,
+            }
+        } else if self.read_flags()? == ':' {
+            "(?:".to_owned()
+        } else {
+            return Ok(());
+        };
+        self.outer_flags.push(outer);
+        self.output += &opening;
+        Ok(())
+    }
+
+    /// Gives the `:` or the `)` that ends the flags.
+    fn read_flags(&mut self) -> Translated<char> {
+        let mut is_on = true;
+        loop {
+            match self.next()? {
+                end @ (':' | ')') => return Ok(end),
+                '-' => is_on = false,
+                'i' => self.flags.ignores_ascii_case = is_on,
+                's' => self.flags.dot_matches_all = is_on,
+                other => return Err(Refusal::Unsupported(format!("the flag {other}"))),
+            }
+        }
+    }
+
+    fn escape(&mut self) -> Translated {
+        match self.next()? {
+            'Q' => {
+                while let Some(character) = self.input.next()
+                    && !(character == '\\' && self.take('E'))
+                {
+                    self.character(character);
+                }
+            }
+            'A' => self.output += r"\A",
+            'z' => self.output += r"\z",
+            'Z' => self.output += self.end_of_text,
+            boundary @ ('b' | 'B') if self.input.peek() != Some(&'{') => {
+                self.has_word_boundary = true;
+                self.output.extend(['\\', boundary]);
+            }
+            group @ '1'..='9'
+                if !self.flags.ignores_ascii_case && !self.input.peek().is_some_and(char::is_ascii_digit) =>
+            {
+                self.output.extend(['\\', group]);
+            }
+            other => match self.atom(other)? {
+                Atom::Character(character) => self.character(character),
+                Atom::Class(class) => self.output += &class,
+            },
+        }
+        Ok(())
+    }
+
+    /// `letter` has followed a backslash.
+    fn atom(&mut self, letter: char) -> Translated<Atom> {
+        let negation = if letter.is_uppercase() { "^" } else { "" };
+        let class = |members: &str| Ok(Atom::Class(format!("[{negation}{members}]")));
+        let digits = match letter {
+            'd' | 'D' => return class("0-9"),
+            'w' | 'W' => return class("0-9A-Za-z_"),
+            's' | 'S' => return class(r" \t-\r"),
+            'p' | 'P' => return class(&self.property()?),
+            'x' if self.take('{') => self.until('}')?,
+            'x' | 'u' => (0..if letter == 'x' { 2 } else { 4 }).map(|_| self.next()).collect::<Translated<_>>()?,
+            _ => {
+                let controls = [('t', '\t'), ('n', '\n'), ('r', '\r'), ('f', '\x0c'), ('a', '\x07'), ('e', '\x1b')];
+                let control = controls.iter().find(|(name, _)| *name == letter).map(|(_, control)| *control);
+                let character = control.or((!letter.is_ascii_alphanumeric()).then_some(letter));
+                return character.map(Atom::Character).ok_or_else(|| Refusal::Unsupported(format!("\\{letter}")));
+            }
+        };
+        u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32).map(Atom::Character).ok_or(Refusal::Invalid)
+    }
+
+    /// A POSIX class, or a general category of Unicode. Javas differ on whether `(?i)` widens one that has a case.
+    fn property(&mut self) -> Translated<String> {
+        let name = if self.take('{') { self.until('}')? } else { self.next()?.to_string() };
+        let has_case = ["Lower", "Upper", "Ll", "Lu", "Lt"].contains(&name.as_str());
+        let is_category =
+            name.len() <= 2 && name.starts_with(['L', 'M', 'N', 'P', 'S', 'Z']) && !name.ends_with(['C', 'D']);
+        match () {
+            _ if has_case && self.flags.ignores_ascii_case => {
+                Err(Refusal::Unsupported(format!("(?i) with \\p{{{name}}}")))
+            }
+            _ if POSIX_CLASSES.contains(&name.as_str()) => Ok(format!("[:{}:]", name.to_lowercase())),
+            _ if is_category => Ok(format!("\\p{{{name}}}")),
+            _ => Err(Refusal::Unsupported(format!("\\p{{{name}}}"))),
+        }
+    }
+
+    /// Java 8 and Java 9 differ on classes inside classes, so those are refused.
+    fn class(&mut self) -> Translated {
+        let negation = if self.take('^') { "^" } else { "" };
+        let mut members = String::new();
+        while members.is_empty() || !self.take(']') {
+            members += &match self.class_member()? {
+                Atom::Class(class) => class,
+                Atom::Character(low) if !self.take('-') => self.range(low, low),
+                Atom::Character(low) if self.input.peek() == Some(&']') => self.range(low, low) + &self.range('-', '-'),
+                Atom::Character(low) => match self.class_member()? {
+                    Atom::Character(high) if high >= low => self.range(low, high),
+                    _ => return Err(Refusal::Invalid),
+                },
+            };
+        }
+        self.output += &format!("[{negation}{members}]");
+        Ok(())
+    }
+
+    fn class_member(&mut self) -> Translated<Atom> {
+        match self.next()? {
+            '[' => Err(Refusal::Unsupported("a class inside a class".to_owned())),
+            '&' if self.take('&') => Err(Refusal::Unsupported("&&".to_owned())),
+            '\\' => self.next().and_then(|letter| self.atom(letter)),
+            other => Ok(Atom::Character(other)),
+        }
+    }
+}

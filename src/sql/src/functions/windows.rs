@@ -1,0 +1,57 @@
+//! Functions that exist only over a window.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
+use datafusion::logical_expr::{Expr, WindowUDF, cast, lit};
+use hive_acid::{Error, Result, Type};
+
+use super::aggregates::Aggregator;
+use super::{Entry, OverRows, only};
+use crate::semantics::{Value, comparison_type, exactly};
+
+pub const ALL: &[Entry<OverRows>] = &[
+    ("row_number", 0..=0, |window, _| Ok(numbered(window, row_number::row_number_udwf(), Vec::new()))),
+    ("rank", 0..=0, |window, _| Ok(numbered(window, rank::rank_udwf(), Vec::new()))),
+    ("dense_rank", 0..=0, |window, _| Ok(numbered(window, rank::dense_rank_udwf(), Vec::new()))),
+    ("percent_rank", 0..=0, |window, _| Ok(window.call(rank::percent_rank_udwf(), Vec::new(), Type::Double))),
+    ("cume_dist", 0..=0, |window, _| Ok(window.call(cume_dist::cume_dist_udwf(), Vec::new(), Type::Double))),
+    ("ntile", 1..=1, |window, arguments| {
+        Ok(numbered(window, ntile::ntile_udwf(), vec![constant(&only(arguments)?, 1)?]))
+    }),
+    ("lag", 1..=3, |window, arguments| neighbour(window, lead_lag::lag_udwf(), arguments)),
+    ("lead", 1..=3, |window, arguments| neighbour(window, lead_lag::lead_udwf(), arguments)),
+    ("first_value", 1..=1, |window, arguments| Ok(picked(window, nth_value::first_value_udwf(), only(arguments)?))),
+    ("last_value", 1..=1, |window, arguments| Ok(picked(window, nth_value::last_value_udwf(), only(arguments)?))),
+];
+
+/// DataFusion's numbers are unsigned, which no type of Hive's is.
+fn numbered(window: &mut Aggregator, function: Arc<WindowUDF>, arguments: Vec<Expr>) -> Value {
+    Value::new(cast((window.add_call)(function.into(), arguments), DataType::Int32), Type::Int)
+}
+
+fn constant(count: &Value, least: i64) -> Result<Expr> {
+    let number = count.as_integer().filter(|number| *number >= least);
+    number.map(lit).ok_or_else(|| Error::invalid(format_args!("a constant integer of at least {least} is needed")))
+}
+
+fn picked(window: &mut Aggregator, function: Arc<WindowUDF>, value: Value) -> Value {
+    value.with_expr((window.add_call)(function.into(), vec![value.expr.clone()]))
+}
+
+/// `lag` or `lead`. The default is for a row that has no such neighbour, and has the type of the value.
+fn neighbour(window: &mut Aggregator, function: Arc<WindowUDF>, mut arguments: Vec<Value>) -> Result<Value> {
+    let context = window.context;
+    arguments.extend([Value::integer(1), Value::null()].into_iter().skip(arguments.len() - 1));
+    let [value, distance, default] = exactly(arguments)?;
+    let distance = constant(&distance, 0)?;
+    let found =
+        value.with_expr((window.add_call)(Arc::clone(&function).into(), vec![value.expr.clone(), distance.clone()]));
+    if default.ty.is_none() {
+        return Ok(found);
+    }
+    comparison_type([&value, &default])?;
+    let has_no_neighbour = (window.add_call)(function.into(), vec![lit(true), distance]).is_null();
+    context.choose(vec![(has_no_neighbour, context.convert(default, value.ty.as_ref())?)], found)
+}

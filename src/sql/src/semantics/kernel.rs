@@ -1,0 +1,146 @@
+//! Functions of ours that DataFusion calls with arrays, and the evaluation of expressions that have no column.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
+};
+use datafusion::physical_expr::PhysicalExpr;
+use hive_acid::internal::batch;
+use hive_acid::{Form, Result, Type};
+
+use super::{Context, Value};
+use crate::error::{external, from_datafusion};
+use crate::syntax::tree::Place;
+
+type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
+
+/// Two kernels with one name and one result type count as equal, so the name must tell all that `run` has captured.
+struct Kernel {
+    name: String,
+    result: DataType,
+    signature: Signature,
+    place: Place,
+    run: Box<Run>,
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.result == other.result
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        let arrays = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+        let result = (self.run)(&arrays.collect::<Result<Vec<_>, _>>()?);
+        result.map(ColumnarValue::Array).map_err(|error| external(self.place.blame(error)))
+    }
+}
+
+/// A call of `run`, which gets arrays of one length. If the arguments are literals, so is the result.
+pub fn call(name: String, arguments: Vec<Expr>, result: DataType, place: Place, run: Box<Run>) -> Expr {
+    let literals: Option<Vec<ArrayRef>> =
+        arguments.iter().map(|argument| argument.as_literal()?.to_array().ok()).collect();
+    // A call that fails is left for later, since it may be in a branch that no row takes.
+    if let Some(folded) = literals.and_then(|literals| ScalarValue::try_from_array(&run(&literals).ok()?, 0).ok()) {
+        return lit(folded);
+    }
+    let signature = Signature::any(arguments.len(), Volatility::Immutable);
+    ScalarUDF::from(Kernel { name, result, signature, place, run }).call(arguments)
+}
+
+impl Context {
+    /// A value that `run` computes from the arguments. `name` must tell all that `run` has captured, apart from `ty`.
+    pub fn kernel(
+        &self,
+        name: impl Into<String>,
+        arguments: impl IntoIterator<Item = Value>,
+        ty: Type,
+        run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Value {
+        Value::new(self.kernel_of_arrow_type(name, arguments, ty.to_arrow(Form::Presented), run), ty)
+    }
+
+    /// As [`Self::kernel`], for a result that is not in the presented form.
+    pub fn kernel_of_arrow_type(
+        &self,
+        name: impl Into<String>,
+        arguments: impl IntoIterator<Item = Value>,
+        result: DataType,
+        run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Expr {
+        let arguments = arguments.into_iter().map(|argument| argument.expr).collect();
+        call(name.into(), arguments, result, self.place.clone(), Box::new(run))
+    }
+
+    /// A value that one of DataFusion's functions computes. Some of them would give another layout of text.
+    pub fn library(&self, function: Arc<ScalarUDF>, arguments: impl IntoIterator<Item = Value>, ty: Type) -> Value {
+        let result = function.call(arguments.into_iter().map(|argument| argument.expr).collect());
+        Value::new(cast(result, ty.to_arrow(Form::Presented)), ty)
+    }
+}
+
+static WITHOUT_TABLES: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
+
+/// Prepares `expr` for batches with these columns.
+pub fn compile(expr: Expr, schema: Schema) -> Result<Arc<dyn PhysicalExpr>> {
+    DFSchema::try_from(schema)
+        .and_then(|schema| WITHOUT_TABLES.create_physical_expr(expr, &schema))
+        .map_err(from_datafusion)
+}
+
+/// The one value of an expression that names no column.
+pub fn evaluate(expr: &Expr) -> Result<ArrayRef> {
+    if let Some(literal) = expr.as_literal() {
+        return literal.to_array().map_err(from_datafusion);
+    }
+    let one_row = batch(&Arc::new(Schema::empty()), Vec::new(), 1)?;
+    compile(expr.clone(), Schema::empty())?
+        .evaluate(&one_row)
+        .and_then(|value| value.into_array(1))
+        .map_err(from_datafusion)
+}
+
+impl Value {
+    /// The literal that this is equal to, if it has only literals and does not fail. Only literals can prune a scan.
+    pub fn folded(self) -> Self {
+        if self.expr.as_literal().is_some() {
+            return self;
+        }
+        let literal = evaluate(&self.expr).ok().and_then(|array| ScalarValue::try_from_array(&array, 0).ok());
+        literal.map_or(self.clone(), |literal| self.with_expr(lit(literal)))
+    }
+}

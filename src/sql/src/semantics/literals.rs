@@ -1,0 +1,46 @@
+//! The types of literals.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::lit;
+use hive_acid::internal::conform;
+use hive_acid::{Conversion, Error, Result, Type};
+
+use super::decimals::MOST_DIGITS;
+use super::{Context, Value};
+use crate::syntax::tree::Literal;
+use crate::values::text;
+
+impl Context {
+    pub fn literal(&self, literal: &Literal) -> Result<Value> {
+        Ok(match literal {
+            Literal::Null => Value::null(),
+            Literal::Boolean(value) => Value::condition(lit(*value)),
+            Literal::String(text) => Value::text(text),
+            Literal::Number(digits) if let Ok(number) = digits.parse() => Value::integer(number),
+            Literal::Number(digits) if let Ok(number) = digits.parse::<i64>() => Value::new(lit(number), Type::BigInt),
+            Literal::Number(digits) if digits.contains(['e', 'E']) => self.cast(Value::text(digits), &Type::Double)?,
+            Literal::Number(digits) => self.decimal_literal(digits)?,
+            Literal::Typed(ty, value) => {
+                conform(&text(value), ty, Conversion::Exact).map_err(|bad| bad.error)?;
+                self.cast(Value::text(value), ty)?
+            }
+        })
+    }
+
+    /// Hive drops the trailing zeros of a literal, so that `1.50` is a `decimal(2,1)`.
+    fn decimal_literal(&self, digits: &str) -> Result<Value> {
+        let (whole, fraction) =
+            digits.trim_start_matches('-').split_once('.').unwrap_or((digits.trim_start_matches('-'), ""));
+        let whole_digits = whole.trim_start_matches('0').len() as u32;
+        if whole_digits > MOST_DIGITS.into() {
+            return Err(Error::invalid(format_args!("a number has more than {MOST_DIGITS} digits")));
+        }
+        let scale = (fraction.trim_end_matches('0').len() as u32).min(u32::from(MOST_DIGITS) - whole_digits);
+        self.cast(Value::text(digits), &Type::decimal((whole_digits + scale).max(1), scale)?)
+    }
+
+    pub fn current_timestamp(&self) -> Value {
+        let microseconds = self.now.as_millis() as i64 * 1000;
+        Value::new(lit(ScalarValue::TimestampMicrosecond(Some(microseconds), None)), Type::Timestamp)
+    }
+}

@@ -1,0 +1,327 @@
+//! Expressions, with Hive's precedence of operators.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use hive_acid::{Error, Result, Type};
+
+use super::input::{Input, OPERATOR_HEIGHT};
+use super::tree::*;
+
+/// Operators between two operands, from those that bind least to those that bind most. NOT binds less than all of them.
+const INFIX: [&[(&str, Operator)]; 8] = {
+    use Arithmetic::*;
+    use Comparison::*;
+    use Operator::{Arithmetic as Compute, Compare};
+    [
+        &[
+            ("=", Compare(Equal)),
+            ("==", Compare(Equal)),
+            ("<>", Compare(NotEqual)),
+            ("!=", Compare(NotEqual)),
+            ("<=>", Compare(NullSafeEqual)),
+        ],
+        &[("<", Compare(Less)), ("<=", Compare(LessOrEqual)), (">", Compare(Greater)), (">=", Compare(GreaterOrEqual))],
+        &[("|", Compute(BitwiseOr))],
+        &[("&", Compute(BitwiseAnd))],
+        &[("||", Operator::Concatenate)],
+        &[("+", Compute(Add)), ("-", Compute(Subtract))],
+        &[("*", Compute(Multiply)), ("/", Compute(Divide)), ("%", Compute(Remainder)), ("DIV", Compute(IntegerDivide))],
+        &[("^", Compute(BitwiseXor))],
+    ]
+};
+/// The level in [`INFIX`] at which IS binds.
+const EQUALITY: usize = 0;
+/// The level at which IN, BETWEEN, LIKE and RLIKE bind.
+const ORDERING: usize = 1;
+/// The level at which an interval is added.
+const ADDITION: usize = 5;
+
+const TIME_UNITS: [(&str, TimeUnit); 7] = [
+    ("year", TimeUnit::Months(12)),
+    ("month", TimeUnit::Months(1)),
+    ("week", TimeUnit::Seconds(604_800)),
+    ("day", TimeUnit::Seconds(86_400)),
+    ("hour", TimeUnit::Seconds(3600)),
+    ("minute", TimeUnit::Seconds(60)),
+    ("second", TimeUnit::Seconds(1)),
+];
+
+/// A column with one of these names needs backticks, so that a missing operand is a syntax error.
+const RESERVED: [&str; 12] =
+    ["SELECT", "FROM", "WHERE", "AND", "OR", "WHEN", "THEN", "ELSE", "HAVING", "UNION", "JOIN", "DISTINCT"];
+
+impl Input<'_> {
+    pub(super) fn expression(&mut self) -> Result<Expr> {
+        self.chain("OR", Operator::Or, |input| input.chain("AND", Operator::And, Self::negation))
+    }
+
+    /// An expression that starts at position `start` and has just ended.
+    pub(super) fn finished(&mut self, start: usize, kind: ExprKind) -> Result<Expr> {
+        let highest = |parts: &[Expr]| parts.iter().map(|part| part.height).max().unwrap_or(0);
+        let height = match &kind {
+            ExprKind::Literal(_) | ExprKind::Default => 0,
+            ExprKind::Name(path) => path.len(),
+            ExprKind::Operation(Operator::And | Operator::Or, operands) => highest(operands) + operands.len(),
+            ExprKind::Operation(_, operands) | ExprKind::Row(operands) => highest(operands) + OPERATOR_HEIGHT,
+            ExprKind::Call(call) => call.parts().map(|part| part.height).max().unwrap_or(0) + OPERATOR_HEIGHT,
+            ExprKind::Subquery(query) | ExprKind::Exists(query) => query.height,
+            ExprKind::InSubquery(tested, query) => tested.height.max(query.height) + OPERATOR_HEIGHT,
+        };
+        Ok(Expr { kind, place: self.place_since(start), height: self.reach(height)? })
+    }
+
+    fn operation(&mut self, start: usize, operator: Operator, operands: Vec<Expr>) -> Result<Expr> {
+        self.finished(start, ExprKind::Operation(operator, operands))
+    }
+
+    fn negated_if(&mut self, is_negated: bool, start: usize, test: Expr) -> Result<Expr> {
+        if is_negated { self.operation(start, Operator::Not, vec![test]) } else { Ok(test) }
+    }
+
+    fn chain(&mut self, word: &str, operator: Operator, operand: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
+        let start = self.position;
+        let first = operand(self)?;
+        if !self.is_next(word) {
+            return Ok(first);
+        }
+        let mut operands = vec![first];
+        while self.take(word) {
+            self.reach(operands.len())?;
+            operands.push(operand(self)?);
+        }
+        self.operation(start, operator, operands)
+    }
+
+    fn negation(&mut self) -> Result<Expr> {
+        let start = self.position;
+        if !self.take("NOT") && !self.take("!") {
+            return self.infix(EQUALITY);
+        }
+        let operand = self.nested(Self::negation)?;
+        self.operation(start, Operator::Not, vec![operand])
+    }
+
+    /// Operands, with the operators of level `least` and above between them.
+    fn infix(&mut self, least: usize) -> Result<Expr> {
+        let start = self.position;
+        let mut left = if self.starts_interval() { self.interval_first()? } else { self.prefixed()? };
+        loop {
+            let next = (least..INFIX.len()).find_map(|level| Some((level, self.take_one_of(INFIX[level])?)));
+            left = match next {
+                Some((ADDITION, operator)) if self.starts_interval() => {
+                    let (count, unit) = self.interval()?;
+                    let is_subtracted = operator == Operator::Arithmetic(Arithmetic::Subtract);
+                    self.operation(start, Operator::Shift { unit, is_subtracted }, vec![left, count])?
+                }
+                Some((level, operator)) => {
+                    let right = self.infix(level + 1)?;
+                    self.operation(start, operator, vec![left, right])?
+                }
+                None if least == EQUALITY && self.take("IS") => self.is_test(start, left)?,
+                None if least <= ORDERING && self.starts_match() => self.match_test(start, left)?,
+                None => return Ok(left),
+            };
+        }
+    }
+
+    fn is_test(&mut self, start: usize, tested: Expr) -> Result<Expr> {
+        let mut is_negated = self.take("NOT");
+        let tests = [
+            ("NULL", Operator::IsNull),
+            ("UNKNOWN", Operator::IsNull),
+            ("TRUE", Operator::Is(true)),
+            ("FALSE", Operator::Is(false)),
+        ];
+        let test = match self.take_one_of(&tests) {
+            Some(operator) => self.operation(start, operator, vec![tested])?,
+            None if self.take("DISTINCT FROM") => {
+                is_negated = !is_negated;
+                let other = self.infix(ORDERING)?;
+                self.operation(start, Operator::Compare(Comparison::NullSafeEqual), vec![tested, other])?
+            }
+            None => return self.expected("NULL, TRUE, FALSE or DISTINCT FROM"),
+        };
+        self.negated_if(is_negated, start, test)
+    }
+
+    fn starts_match(&self) -> bool {
+        ["IN", "BETWEEN", "LIKE", "RLIKE", "REGEXP", "NOT"].iter().any(|word| self.is_next(word))
+    }
+
+    fn match_test(&mut self, start: usize, tested: Expr) -> Result<Expr> {
+        let is_negated = self.take("NOT");
+        let patterns = [("LIKE", Operator::Like), ("RLIKE", Operator::Rlike), ("REGEXP", Operator::Rlike)];
+        let kind = if let Some(operator) = self.take_one_of(&patterns) {
+            ExprKind::Operation(operator, vec![tested, self.infix(ORDERING + 1)?])
+        } else if self.take("BETWEEN") {
+            let low = self.infix(ORDERING + 1)?;
+            self.require("AND")?;
+            ExprKind::Operation(Operator::Between, vec![tested, low, self.infix(ORDERING + 1)?])
+        } else if !self.take("IN") {
+            return self.expected("IN, BETWEEN, LIKE or RLIKE");
+        } else if self.starts_subquery() {
+            ExprKind::InSubquery(Box::new(tested), self.in_brackets(Self::query)?)
+        } else {
+            ExprKind::Operation(Operator::In, [vec![tested], self.parenthesized(Self::expression)?].concat())
+        };
+        let test = self.finished(start, kind)?;
+        self.negated_if(is_negated, start, test)
+    }
+
+    fn starts_interval(&self) -> bool {
+        self.is_next("INTERVAL")
+            && matches!(self.peek(1), Token::SingleQuotedString(_) | Token::Number(..) | Token::LParen | Token::Minus)
+    }
+
+    fn interval(&mut self) -> Result<(Expr, TimeUnit)> {
+        self.require("INTERVAL")?;
+        let count = self.prefixed()?;
+        let word = self.peek(0).to_string().to_lowercase();
+        let Some((_, unit)) = TIME_UNITS.iter().find(|(name, _)| *name == word.trim_end_matches('s')) else {
+            return self.expected("YEAR, MONTH, WEEK, DAY, HOUR, MINUTE or SECOND");
+        };
+        self.advance();
+        self.refuse(&["TO MONTH", "TO SECOND"])?;
+        Ok((count, *unit))
+    }
+
+    /// `INTERVAL … + time`. An interval is no value by itself.
+    fn interval_first(&mut self) -> Result<Expr> {
+        let start = self.position;
+        let (count, unit) = self.interval()?;
+        if !self.take("+") {
+            let refusal = Error::unsupported("an interval that is not added to a date or a timestamp");
+            return Err(self.place_since(start).blame(refusal));
+        }
+        let time = self.nested(|input| input.infix(ADDITION + 1))?;
+        self.operation(start, Operator::Shift { unit, is_subtracted: false }, vec![time, count])
+    }
+
+    /// An operand, with its signs, subscripts and members.
+    pub(super) fn prefixed(&mut self) -> Result<Expr> {
+        let start = self.position;
+        if self.is_next("-") && matches!(self.peek(1), Token::Number(..)) {
+            self.advance();
+            let literal = self.number_literal("-")?;
+            return self.finished(start, ExprKind::Literal(literal));
+        }
+        if let Some(sign) =
+            self.take_one_of(&[("-", Some(Operator::Negate)), ("~", Some(Operator::Complement)), ("+", None)])
+        {
+            let operand = self.nested(Self::prefixed)?;
+            return match sign {
+                Some(operator) => self.operation(start, operator, vec![operand]),
+                None => Ok(operand),
+            };
+        }
+        let mut value = self.operand()?;
+        loop {
+            value = if self.take("[") {
+                let key = self.nested(Self::expression)?;
+                self.require("]")?;
+                self.operation(start, Operator::Subscript, vec![value, key])?
+            } else if self.take(".") {
+                let member = Operator::Member(self.name()?);
+                self.operation(start, member, vec![value])?
+            } else {
+                return Ok(value);
+            };
+        }
+    }
+
+    fn operand(&mut self) -> Result<Expr> {
+        let start = self.position;
+        let kind = if let Some(literal) = self.literal()? {
+            ExprKind::Literal(literal)
+        } else if self.starts_subquery() {
+            ExprKind::Subquery(self.in_brackets(Self::query)?)
+        } else if self.is_next("(") {
+            match <[Expr; 1]>::try_from(self.parenthesized(Self::expression)?) {
+                Ok([inner]) => return Ok(inner),
+                Err(values) => ExprKind::Row(values),
+            }
+        } else if self.is_next("NOT") || self.is_next("!") {
+            return self.negation();
+        } else if self.take("CASE") {
+            self.nested(Self::case)?
+        } else if self.is_next("EXISTS (") && self.take("EXISTS") {
+            ExprKind::Exists(self.in_brackets(Self::query)?)
+        } else if self.is_next("CAST (") && self.take("CAST") {
+            self.in_brackets(Self::cast)?
+        } else if self.is_next("DEFAULT") && !self.is_next("DEFAULT .") && self.take("DEFAULT") {
+            ExprKind::Default
+        } else if !matches!(self.peek(0), Token::Word(_)) || RESERVED.iter().any(|word| self.is_next(word)) {
+            return self.expected("an expression");
+        } else if self.starts_call() {
+            ExprKind::Call(Box::new(self.call()?))
+        } else {
+            let mut path = vec![self.name()?];
+            while self.take(".") {
+                path.push(self.name()?);
+            }
+            ExprKind::Name(path)
+        };
+        self.finished(start, kind)
+    }
+
+    fn literal(&mut self) -> Result<Option<Literal>> {
+        let words = [("NULL", Literal::Null), ("TRUE", Literal::Boolean(true)), ("FALSE", Literal::Boolean(false))];
+        Ok(match (self.peek(0), self.peek(1)) {
+            (Token::Number(..), _) => Some(self.number_literal("")?),
+            (Token::SingleQuotedString(_), _) => Some(Literal::String(self.string()?)),
+            (_, Token::SingleQuotedString(_))
+                if let Some(ty) = self.take_one_of(&[("DATE", Type::Date), ("TIMESTAMP", Type::Timestamp)]) =>
+            {
+                Some(Literal::Typed(ty, self.string()?))
+            }
+            _ => self.take_one_of(&words),
+        })
+    }
+
+    fn number_literal(&mut self, sign: &str) -> Result<Literal> {
+        let Token::Number(text, _) = self.peek(0) else { return self.expected("a number") };
+        let digits = text.trim_end_matches(|character: char| !character.is_ascii_digit() && character != '.');
+        let signed = format!("{sign}{digits}");
+        let literal = match text[digits.len()..].to_uppercase().as_str() {
+            "" => Literal::Number(signed),
+            "BD" if signed.contains(['.', 'e', 'E']) => Literal::Number(signed),
+            "BD" => Literal::Number(signed + ".0"),
+            "Y" => Literal::Typed(Type::TinyInt, signed),
+            "S" => Literal::Typed(Type::SmallInt, signed),
+            "L" => Literal::Typed(Type::BigInt, signed),
+            "F" => Literal::Typed(Type::Float, signed),
+            "D" => Literal::Typed(Type::Double, signed),
+            _ => return Err(self.blame_here(Error::invalid(format_args!("{text} is not a number")))),
+        };
+        self.advance();
+        Ok(literal)
+    }
+
+    fn cast(&mut self) -> Result<ExprKind> {
+        let value = self.expression()?;
+        self.require("AS")?;
+        let ty = self.type_before(&["FORMAT"])?;
+        self.refuse(&["FORMAT"])?;
+        Ok(ExprKind::Operation(Operator::Cast(ty), vec![value]))
+    }
+
+    fn case(&mut self) -> Result<ExprKind> {
+        let has_subject = !self.is_next("WHEN");
+        let mut operands = Vec::from_iter(has_subject.then(|| self.expression()).transpose()?);
+        self.require("WHEN")?;
+        loop {
+            operands.push(self.expression()?);
+            self.require("THEN")?;
+            operands.push(self.expression()?);
+            if !self.take("WHEN") {
+                break;
+            }
+        }
+        operands.push(self.expression_after("ELSE")?.unwrap_or(Expr::generated(ExprKind::Literal(Literal::Null))));
+        self.require("END")?;
+        Ok(ExprKind::Operation(Operator::Case { has_subject }, operands))
+    }
+
+    pub(super) fn expression_after(&mut self, words: &str) -> Result<Option<Expr>> {
+        self.take(words).then(|| self.expression()).transpose()
+    }
+}

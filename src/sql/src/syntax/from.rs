@@ -1,0 +1,119 @@
+//! What follows FROM: tables, files, subqueries and joins.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use hive_acid::Result;
+
+use super::input::{Input, OPERATOR_HEIGHT};
+use super::tree::{Alias, Join, JoinCondition, JoinKind, Source, TableSource};
+use crate::feeds::FeedCall;
+
+const JOINS: [(&str, JoinKind); 12] = [
+    (",", JoinKind::Inner),
+    ("JOIN", JoinKind::Inner),
+    ("INNER JOIN", JoinKind::Inner),
+    ("CROSS JOIN", JoinKind::Inner),
+    ("LEFT JOIN", JoinKind::Left),
+    ("LEFT OUTER JOIN", JoinKind::Left),
+    ("RIGHT JOIN", JoinKind::Right),
+    ("RIGHT OUTER JOIN", JoinKind::Right),
+    ("FULL JOIN", JoinKind::Full),
+    ("FULL OUTER JOIN", JoinKind::Full),
+    ("LEFT SEMI JOIN", JoinKind::LeftSemi),
+    ("LEFT ANTI JOIN", JoinKind::LeftAnti),
+];
+
+impl Input<'_> {
+    /// As in Hive, joins are taken from left to right, a comma is a join like any other, and any join may lack its ON.
+    pub(super) fn source(&mut self) -> Result<Source> {
+        let mut left = self.single_source()?;
+        loop {
+            self.refuse(&["LATERAL VIEW"])?;
+            let start = self.position;
+            let is_natural = self.take("NATURAL");
+            let Some(kind) = self.take_one_of(&JOINS) else {
+                return if is_natural { self.expected("JOIN") } else { Ok(left) };
+            };
+            let right = self.single_source()?;
+            let condition = match () {
+                _ if is_natural => JoinCondition::Natural,
+                _ if self.take("USING") => JoinCondition::Using(self.parenthesized(Self::name)?),
+                _ => self.expression_after("ON")?.map_or(JoinCondition::None, JoinCondition::On),
+            };
+            self.reach(self.height + OPERATOR_HEIGHT)?;
+            left = Source::Join(Box::new(Join { kind, left, right, condition, place: self.place_since(start) }));
+        }
+    }
+
+    pub(super) fn single_source(&mut self) -> Result<Source> {
+        let start = self.position;
+        if self.starts_subquery() {
+            let query = self.in_brackets(Self::query)?;
+            return Ok(Source::Query(query.into(), self.table_alias(start)?));
+        }
+        if self.is_next("(") {
+            let source = self.in_brackets(Self::source)?;
+            return match source {
+                Source::Query(query, Alias { name: None, .. }) => Ok(Source::Query(query, self.table_alias(start)?)),
+                other => Ok(other),
+            };
+        }
+        if let Some((name, columns, query)) = self.named_query() {
+            self.advance();
+            self.reach(query.height)?;
+            query.tables.iter().for_each(|table| self.note_table(table));
+            let mut alias = self.table_alias(start)?;
+            alias.name.get_or_insert(name);
+            if alias.columns.is_empty() {
+                alias.columns = columns;
+            }
+            return Ok(Source::Query(query, alias));
+        }
+        let (table, name) = self.table_source()?;
+        self.note_table(&table);
+        self.refuse(&["TABLESAMPLE", "FOR"])?;
+        let mut alias = self.table_alias(start)?;
+        alias.name.get_or_insert(name);
+        Ok(Source::Table(table, alias))
+    }
+
+    /// The query that the next word names, if a WITH clause has given that name.
+    fn named_query(&self) -> Option<(String, Vec<String>, Arc<super::Query>)> {
+        let Token::Word(word) = self.peek(0) else { return None };
+        let found = self.named_queries.iter().rfind(|(name, ..)| *name == word.value.to_lowercase());
+        found.filter(|_| *self.peek(1) != Token::Period).cloned()
+    }
+
+    /// A table, and the name by which a query knows it when it has no alias.
+    fn table_source(&mut self) -> Result<(TableSource, String)> {
+        let start = self.position;
+        if let Token::SingleQuotedString(path) = self.peek(0) {
+            let stem = Path::new(path).file_prefix().unwrap_or_default().to_string_lossy().to_lowercase();
+            return Ok((TableSource::File(self.string()?), stem));
+        }
+        if self.is_next("table_changes (") {
+            self.advance();
+            let arguments = self.parenthesized(Self::expression)?;
+            let call =
+                FeedCall::new(&arguments, self.database).map_err(|error| self.place_since(start).blame(error))?;
+            let name = call.table.table().to_owned();
+            return Ok((TableSource::Changes(call), name));
+        }
+        let table = self.table()?;
+        Ok((TableSource::Table(table.clone()), table.table().to_owned()))
+    }
+
+    fn table_alias(&mut self, start: usize) -> Result<Alias> {
+        let name = self.alias()?;
+        let columns = if name.is_some() && self.is_next("(") { self.parenthesized(Self::name)? } else { Vec::new() };
+        Ok(Alias { name, columns, place: self.place_since(start) })
+    }
+
+    pub(super) fn note_table(&mut self, table: &TableSource) {
+        if !self.tables.contains(table) {
+            self.tables.push(table.clone());
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The parser's position in a statement, and the small pieces that every kind of statement has.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use hive_acid::{Error, Result, TableName, Type};
+
+use super::script::{Lexeme, ScriptStatement};
+use super::{PartitionSpec, Place, Query, TableSource};
+
+/// Trees are walked by recursion, so their height is limited. It is counted in operands of AND and OR.
+const GREATEST_HEIGHT: usize = 560;
+/// The height of any other operator, of a join, or of a set operation, each of which takes more stack.
+pub const OPERATOR_HEIGHT: usize = 4;
+/// This is enough for the deepest type of a column.
+const MOST_BRACKETS: usize = 70;
+
+pub struct Input<'a> {
+    statement: &'a ScriptStatement,
+    pub position: usize,
+    pub database: &'a str,
+    open_brackets: usize,
+    /// The queries that the enclosing WITH clauses have named so far.
+    pub named_queries: Vec<(String, Vec<String>, Arc<Query>)>,
+    /// The tables that the current query has named so far.
+    pub tables: Vec<TableSource>,
+    /// The greatest height among the finished parts of the current query.
+    pub height: usize,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(statement: &'a ScriptStatement, database: &'a str) -> Self {
+        Self {
+            statement,
+            position: 0,
+            database,
+            open_brackets: 0,
+            named_queries: Vec::new(),
+            tables: Vec::new(),
+            height: 0,
+        }
+    }
+
+    fn lexeme(&self, position: usize) -> Option<&'a Lexeme> {
+        self.statement.lexemes.get(position)
+    }
+
+    pub fn peek(&self, ahead: usize) -> &'a Token {
+        self.lexeme(self.position + ahead).map_or(&Token::EOF, |lexeme| &lexeme.token)
+    }
+
+    pub fn advance(&mut self) -> &'a Token {
+        let token = self.peek(0);
+        self.position += 1;
+        token
+    }
+
+    /// Whether these keywords or symbols come next.
+    pub fn is_next(&self, words: &str) -> bool {
+        words.split(' ').enumerate().all(|(ahead, word)| match self.lexeme(self.position + ahead) {
+            Some(lexeme) => self.statement.script[lexeme.bytes.clone()].eq_ignore_ascii_case(word),
+            None => false,
+        })
+    }
+
+    /// Takes these keywords or symbols if they all come next.
+    pub fn take(&mut self, words: &str) -> bool {
+        let is_next = self.is_next(words);
+        if is_next {
+            self.position += words.split(' ').count();
+        }
+        is_next
+    }
+
+    /// Takes the first spelling that comes next, and gives its meaning.
+    pub fn take_one_of<T: Clone>(&mut self, spellings: &[(&str, T)]) -> Option<T> {
+        spellings.iter().find(|(words, _)| self.take(words)).map(|(_, meaning)| meaning.clone())
+    }
+
+    /// The place of what has been taken from position `start` on.
+    pub fn place_since(&self, start: usize) -> Place {
+        self.place_of(start, self.position.saturating_sub(1).max(start))
+    }
+
+    fn place_of(&self, first: usize, last: usize) -> Place {
+        let lexemes = &self.statement.lexemes;
+        let within = |position: usize| lexemes.get(position).or(lexemes.last());
+        let (Some(first), Some(last)) = (within(first), within(last)) else { return Place::default() };
+        Place { script: Arc::clone(&self.statement.script), bytes: first.bytes.start..last.bytes.end, line: first.line }
+    }
+
+    /// Adds the words around the current position to an error.
+    pub fn blame_here(&self, error: Error) -> Error {
+        self.place_of(self.position.saturating_sub(3), self.position + 2).blame(error)
+    }
+
+    pub fn expected<T>(&self, what: &str) -> Result<T> {
+        let found = if self.is_at_end() { "the end of the statement".to_owned() } else { self.peek(0).to_string() };
+        Err(self.blame_here(Error::invalid(format_args!("syntax error: Expected: {what}, found: {found}"))))
+    }
+
+    pub fn require(&mut self, words: &str) -> Result<()> {
+        if self.take(words) { Ok(()) } else { self.expected(words) }
+    }
+
+    /// Refuses the first of these clauses that comes next.
+    pub fn refuse(&self, clauses: &[&str]) -> Result<()> {
+        let found = clauses.iter().find(|clause| self.is_next(clause));
+        found.map_or(Ok(()), |clause| Err(self.blame_here(Error::unsupported(clause))))
+    }
+
+    fn past_a_limit(&self, what: impl std::fmt::Display) -> Error {
+        let line = self.place_of(self.position, self.position).line;
+        Error::invalid(format_args!("line {line}: {what}"))
+    }
+
+    /// Notes the height of a finished part of the statement.
+    pub fn reach(&mut self, height: usize) -> Result<usize> {
+        if height > GREATEST_HEIGHT {
+            return Err(self.past_a_limit("too many operators in a row; a long list of values fits in IN (…)"));
+        }
+        self.height = self.height.max(height);
+        Ok(height)
+    }
+
+    /// Parses a part for which the parser calls itself.
+    pub fn nested<T>(&mut self, part: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.open_brackets += 1;
+        self.check_brackets(0)?;
+        let parsed = part(self)?;
+        self.open_brackets -= 1;
+        Ok(parsed)
+    }
+
+    fn check_brackets(&self, more: usize) -> Result<()> {
+        match self.open_brackets + more > MOST_BRACKETS {
+            true => Err(self.past_a_limit(format_args!("more than {MOST_BRACKETS} brackets are open"))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn name(&mut self) -> Result<String> {
+        let Token::Word(word) = self.peek(0) else { return self.expected("a name") };
+        self.advance();
+        Ok(word.value.to_lowercase())
+    }
+
+    pub fn table(&mut self) -> Result<TableName> {
+        let first = self.name()?;
+        if self.take(".") { TableName::new(&first, &self.name()?) } else { TableName::new(self.database, &first) }
+    }
+
+    pub fn string(&mut self) -> Result<String> {
+        let Token::SingleQuotedString(text) = self.peek(0) else { return self.expected("a string") };
+        self.advance();
+        Ok(text.clone())
+    }
+
+    pub fn string_after(&mut self, words: &str) -> Result<Option<String>> {
+        self.take(words).then(|| self.string()).transpose()
+    }
+
+    pub fn number(&mut self) -> Result<i64> {
+        match self.peek(0) {
+            Token::Number(digits, _) if let Ok(number) = digits.parse() => {
+                self.advance();
+                Ok(number)
+            }
+            _ => self.expected("a whole number"),
+        }
+    }
+
+    /// A type, which ends at a comma, at a closing bracket that it has not opened, or at one of `followers`.
+    pub fn type_before(&mut self, followers: &[&str]) -> Result<Type> {
+        let mut words = Vec::new();
+        let mut depth = 0_usize;
+        loop {
+            match self.peek(0) {
+                Token::EOF => break,
+                Token::Comma | Token::RParen if depth == 0 => break,
+                _ if depth == 0 && followers.iter().any(|word| self.is_next(word)) => break,
+                Token::LParen | Token::Lt => depth += 1,
+                Token::RParen | Token::Gt => depth = depth.saturating_sub(1),
+                Token::ShiftRight => depth = depth.saturating_sub(2),
+                _ => {}
+            }
+            self.check_brackets(depth)?;
+            words.push(self.advance().to_string());
+        }
+        if words.is_empty() { self.expected("a type") } else { Ok(words.join(" ").parse()?) }
+    }
+
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.take(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn in_brackets<T>(&mut self, part: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.require("(")?;
+        let parsed = self.nested(part)?;
+        self.require(")").map(|()| parsed)
+    }
+
+    pub fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.in_brackets(|input| input.list(item))
+    }
+
+    /// `PARTITION (a = 1, b)`, if it comes next.
+    pub fn partition(&mut self) -> Result<PartitionSpec> {
+        let pair = |input: &mut Self| {
+            let column = input.name()?;
+            Ok((column.clone(), input.take("=").then(|| input.partition_value(&column)).transpose()?))
+        };
+        if self.take("PARTITION") { self.parenthesized(pair) } else { Ok(Vec::new()) }
+    }
+
+    pub fn partition_value(&mut self, column: &str) -> Result<String> {
+        let value = self.expression()?;
+        let refusal = || value.place.blame(Error::invalid(format_args!("partition column {column} needs a literal")));
+        value.literal_text().ok_or_else(refusal)
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.position >= self.statement.lexemes.len()
+    }
+
+    pub fn end<T>(&self, parsed: T) -> Result<T> {
+        if self.is_at_end() { Ok(parsed) } else { self.expected("the end of the statement") }
+    }
+}

@@ -1,0 +1,187 @@
+//! Queries: WITH, SELECT, set operations, ORDER BY and LIMIT.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use hive_acid::{Error, Result};
+
+use super::input::{Input, OPERATOR_HEIGHT};
+use super::tree::*;
+
+/// Hive has the same limit on the keys of ROLLUP and CUBE.
+const MOST_ROLLUP_KEYS: usize = 64;
+const MOST_CUBE_KEYS: usize = 12;
+
+/// These words can follow a column or a table, and so are an alias only after AS.
+const NO_ALIASES: &str = "FROM WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT OFFSET FETCH UNION INTERSECT EXCEPT MINUS \
+    CLUSTER DISTRIBUTE SORT LATERAL TABLESAMPLE JOIN INNER LEFT RIGHT FULL CROSS NATURAL OUTER SEMI ANTI ON USING WHEN SET \
+    INTO INSERT SELECT FOR";
+
+impl Input<'_> {
+    pub(super) fn starts_query(&self) -> bool {
+        let first = (0..).map(|ahead| self.peek(ahead)).find(|token| **token != Token::LParen);
+        let is_query = |word: &str| ["SELECT", "WITH", "VALUES"].iter().any(|start| word.eq_ignore_ascii_case(start));
+        matches!(first, Some(Token::Word(word)) if word.quote_style.is_none() && is_query(&word.value))
+    }
+
+    /// Whether the brackets that come next hold a query. `((SELECT …) + 1)` only starts with one.
+    pub(super) fn starts_subquery(&self) -> bool {
+        if !self.is_next("(") || !self.starts_query() {
+            return false;
+        }
+        let mut depth = 0;
+        let closes_inner_brackets = |&ahead: &usize| {
+            depth += i32::from(*self.peek(ahead) == Token::LParen) - i32::from(*self.peek(ahead) == Token::RParen);
+            depth <= 0 || *self.peek(ahead) == Token::EOF
+        };
+        let after_inner =
+            (1..).find(closes_inner_brackets).map_or(String::new(), |ahead| self.peek(ahead + 1).to_string());
+        *self.peek(1) != Token::LParen
+            || ["UNION", "INTERSECT", "EXCEPT", "MINUS", "ORDER", "LIMIT"]
+                .contains(&after_inner.to_uppercase().as_str())
+    }
+
+    /// Takes a WITH clause, if one comes next. Its names hold until the caller removes them.
+    pub(super) fn with_clause(&mut self) -> Result<()> {
+        self.refuse(&["WITH RECURSIVE"])?;
+        if self.take("WITH") {
+            self.list(|input| {
+                let name = input.name()?;
+                let columns = if input.is_next("(") { input.parenthesized(Self::name)? } else { Vec::new() };
+                input.require("AS")?;
+                let query = input.in_brackets(Self::query)?;
+                input.named_queries.push((name, columns, Arc::from(query)));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn query(&mut self) -> Result<Box<Query>> {
+        let outer_names = self.named_queries.len();
+        let outer_tables = std::mem::take(&mut self.tables);
+        let outer_height = std::mem::take(&mut self.height);
+        self.with_clause()?;
+        let body = self.set_operations()?;
+        let order_by = if self.take("ORDER BY") { self.list(Self::sort_key)? } else { Vec::new() };
+        self.refuse(&["CLUSTER BY", "DISTRIBUTE BY", "SORT BY"])?;
+        let (offset, limit) = self.offset_and_limit()?;
+        let height = self.reach(self.height + OPERATOR_HEIGHT)?;
+
+        self.named_queries.truncate(outer_names);
+        self.height = height.max(outer_height);
+        let tables = std::mem::replace(&mut self.tables, outer_tables);
+        tables.iter().for_each(|table| self.note_table(table));
+        Ok(Box::new(Query { body, order_by, offset, limit, tables, height }))
+    }
+
+    fn count_after(&mut self, words: &str) -> Result<Option<usize>> {
+        self.take(words).then(|| self.number()?.try_into().map_err(Error::invalid)).transpose()
+    }
+
+    fn offset_and_limit(&mut self) -> Result<(usize, Option<usize>)> {
+        let Some(first) = self.count_after("LIMIT")? else {
+            return Ok((self.count_after("OFFSET")?.unwrap_or(0), None));
+        };
+        Ok(match self.count_after(",")? {
+            Some(limit) => (first, Some(limit)),
+            None => (self.count_after("OFFSET")?.unwrap_or(0), Some(first)),
+        })
+    }
+
+    /// In Hive, INTERSECT binds no more tightly than UNION.
+    fn set_operations(&mut self) -> Result<Body> {
+        use SetOperator::{Except, Intersect, Union};
+        let mut left = self.body()?;
+        loop {
+            let start = self.position;
+            let operators = [("UNION", Union), ("INTERSECT", Intersect), ("EXCEPT", Except), ("MINUS", Except)];
+            let Some(operator) = self.take_one_of(&operators) else { return Ok(left) };
+            let is_all = self.take_one_of(&[("ALL", true), ("DISTINCT", false)]).unwrap_or(false);
+            let right = self.body()?;
+            self.reach(self.height + OPERATOR_HEIGHT)?;
+            let place = self.place_since(start);
+            left = Body::SetOperation(Box::new(SetOperation { operator, is_all, left, right, place }));
+        }
+    }
+
+    fn body(&mut self) -> Result<Body> {
+        if self.is_next("(") {
+            return self.in_brackets(Self::query).map(Body::Query);
+        }
+        if self.take("VALUES") {
+            return self.list(|input| input.parenthesized(Self::expression)).map(Body::Values);
+        }
+        self.require("SELECT")?;
+        self.refuse(&["TRANSFORM ("])?;
+        let select = Select {
+            is_distinct: self.take_one_of(&[("DISTINCT", true), ("ALL", false)]).unwrap_or(false),
+            items: self.list(Self::select_item)?,
+            from: self.take("FROM").then(|| self.source()).transpose()?,
+            condition: self.expression_after("WHERE")?,
+            grouping: self.take("GROUP BY").then(|| self.grouping()).transpose()?,
+            having: self.expression_after("HAVING")?,
+            windows: if self.take("WINDOW") { self.list(Self::named_window)? } else { Vec::new() },
+        };
+        self.refuse(&["QUALIFY"])?;
+        Ok(Body::Select(Box::new(select)))
+    }
+
+    fn named_window(&mut self) -> Result<(String, Window)> {
+        let name = self.name()?;
+        self.require("AS")?;
+        Ok((name, self.window()?))
+    }
+
+    fn select_item(&mut self) -> Result<SelectItem> {
+        let start = self.position;
+        let table = (*self.peek(1) == Token::Period && *self.peek(2) == Token::Mul).then(|| self.name()).transpose()?;
+        if self.take(if table.is_some() { ". *" } else { "*" }) {
+            return Ok(SelectItem::All(table, self.place_since(start)));
+        }
+        Ok(SelectItem::Value(self.expression()?, self.alias()?))
+    }
+
+    pub(super) fn alias(&mut self) -> Result<Option<String>> {
+        let is_alias = matches!(self.peek(0), Token::Word(_)) && !NO_ALIASES.split(' ').any(|word| self.is_next(word));
+        (self.take("AS") || is_alias).then(|| self.name()).transpose()
+    }
+
+    fn grouping(&mut self) -> Result<Grouping> {
+        let start = self.position;
+        let mut keys = Vec::new();
+        let is_cube = if self.is_next("ROLLUP (") || self.is_next("CUBE (") {
+            let is_cube = self.name()? == "cube";
+            keys = self.parenthesized(Self::expression)?;
+            Some(is_cube)
+        } else if self.is_next("GROUPING SETS") {
+            None
+        } else {
+            keys = self.list(Self::key_or_row)?.concat();
+            self.take_one_of(&[("WITH ROLLUP", false), ("WITH CUBE", true)])
+        };
+        let count = keys.len();
+        let sets = match is_cube {
+            Some(false) if count <= MOST_ROLLUP_KEYS => Some((0..=count).map(|length| (0..length).collect()).collect()),
+            Some(true) if count <= MOST_CUBE_KEYS => {
+                Some((0..1 << count).map(|bits| (0..count).filter(|key| bits >> key & 1 == 1).collect()).collect())
+            }
+            Some(_) => {
+                let refusal = format!("ROLLUP takes at most {MOST_ROLLUP_KEYS} keys, and CUBE {MOST_CUBE_KEYS}");
+                return Err(self.place_since(start).blame(Error::invalid(refusal)));
+            }
+            // Each mention of a key is listed. The binder finds those that are equal.
+            None if self.take("GROUPING SETS") => Some(self.parenthesized(|input| {
+                let first = keys.len();
+                keys.extend(input.key_or_row()?);
+                Ok((first..keys.len()).collect())
+            })?),
+            None => None,
+        };
+        Ok(Grouping { keys, sets })
+    }
+
+    fn key_or_row(&mut self) -> Result<Vec<Expr>> {
+        if self.take("( )") { Ok(Vec::new()) } else { self.expression().map(Expr::into_row) }
+    }
+}
