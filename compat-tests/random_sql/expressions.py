@@ -155,6 +155,7 @@ class Expressions(ABC):
             without_frame = [Form("row_number()", []), Form("ntile(3)", [])] * (kind == INTEGER)
             without_frame += [Form("lag({0})", [kind]), Form("lead({0}, 2)", [kind])]
             with_frame += [Form("first_value({0})", [kind]), Form("last_value({0})", [kind])]
+            with_frame += [Form(f"{end}_value({{0}} IGNORE NULLS)", [kind], weight=0.5) for end in ("first", "last")]
         with_frame += [Form("min({0})", [kind]), Form("max({0})", [kind])]
         has_frame = not without_frame or self.chance(0.6)
         call = self.one_of(with_frame if has_frame else without_frame, kind, self.any_kind(), scope, 0)

@@ -1,4 +1,4 @@
-//! Our errors pass through DataFusion and come out as they went in. Its own are put into words that a user can act on.
+//! Our errors pass through DataFusion and come out as they went in. DataFusion's errors are put into words that a user can act on.
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;

@@ -120,7 +120,7 @@ impl Planner {
     }
 
     /// A plan that reads no table needs no transaction.
-    pub async fn run(
+    pub fn run(
         &self,
         planned: &Planned,
         transaction: Option<&Transaction>,
@@ -131,7 +131,7 @@ impl Planner {
                 table.provider.bind(transaction.snapshot(name)?)?;
             }
         }
-        self.engine.run(&planned.plan).await
+        Ok(self.engine.run(&planned.plan))
     }
 }
 

@@ -167,7 +167,7 @@ impl Session {
                     Some(accesses) => Some(&*extended(open, accesses).await?),
                     None => None,
                 };
-                let (batches, has_failed) = (planner.run(&planned, transaction).await?, Arc::clone(has_failed));
+                let (batches, has_failed) = (planner.run(&planned, transaction)?, Arc::clone(has_failed));
                 let batches = batches.inspect_err(move |_| has_failed.store(true, Ordering::Relaxed)).boxed();
                 Ok(Outcome::Rows(Rows { fields: planned.fields, batches }))
             }
@@ -249,7 +249,7 @@ impl Options {
             Some(accesses) => Some(accesses.begin().await?),
             None => None,
         };
-        let batches = planner.run(&planned, transaction.as_ref()).await?;
+        let batches = planner.run(&planned, transaction.as_ref())?;
         let end = stream::iter(transaction).then(|transaction| transaction.commit()).try_filter_map(async |_| Ok(None));
         Ok(Rows { fields: planned.fields, batches: batches.chain(end).boxed() })
     }

@@ -44,7 +44,7 @@ impl Transform {
             partition_columns: Vec::new(),
         });
         let planned = planner.finish(planner.binder().query(&self.0)?)?;
-        let batches: Vec<RecordBatch> = planner.run(&planned, None).await?.try_collect().await?;
+        let batches: Vec<RecordBatch> = planner.run(&planned, None)?.try_collect().await?;
         let rows = concat_batches(&arrow_schema(&planned.fields, Form::Presented), &batches)?;
         Ok((planned.fields, rows))
     }

@@ -69,7 +69,7 @@ async fn connect(kafka: Kafka, checkpoint: &mut Checkpoint, table: Option<&Table
         _ => None,
     };
     off_thread(move || {
-        let start = known.map_or_else(|| topic.resolve(&start), |own| topic.ranges().map(|_| own))?;
+        let start = known.map_or_else(|| topic.resolve(&start), |offsets| topic.ranges().map(|_| offsets))?;
         Ok((topic, start))
     })
     .await

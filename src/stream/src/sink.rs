@@ -152,8 +152,8 @@ impl Sink {
             None => accesses = accesses.write(&self.name, Operation::Insert),
             Some(upserter) => {
                 upserter.discard();
-                for own in &batch.rows {
-                    upserter.add_partial(&own.rows, Some(&own.deletes), &own.unchanged).await?;
+                for records in &batch.rows {
+                    upserter.add_partial(&records.rows, Some(&records.deletes), &records.unchanged).await?;
                 }
                 accesses = upserter.declare(accesses)?;
             }

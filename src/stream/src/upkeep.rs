@@ -22,14 +22,14 @@ impl Upkeep {
         offsets: Option<&TableName>,
         deletes: Option<&TableName>,
     ) -> Result<Self> {
-        let (mut own, mut of_offsets) = (CompactorOptions::default(), CompactorOptions::default());
-        (own.tables, own.retain) = (vec![table.clone()], retain);
+        let (mut of_table, mut of_offsets) = (CompactorOptions::default(), CompactorOptions::default());
+        (of_table.tables, of_table.retain) = (vec![table.clone()], retain);
         (of_offsets.tables, of_offsets.retain, of_offsets.major_interval) =
             (offsets.into_iter().cloned().collect(), Duration::ZERO, Duration::ZERO);
-        let mut of_deletes = own.clone();
+        let mut of_deletes = of_table.clone();
         (of_deletes.tables, of_deletes.retain) = (deletes.into_iter().cloned().collect(), Duration::ZERO);
         let mut task = JoinSet::new();
-        let all = [own, of_offsets, of_deletes].into_iter().filter(|options| !options.tables.is_empty());
+        let all = [of_table, of_offsets, of_deletes].into_iter().filter(|options| !options.tables.is_empty());
         let mut compactors =
             all.map(|options| Compactor::new(warehouse.clone(), options)).collect::<Result<Vec<_>>>()?;
         let (stop, mut stopped) = oneshot::channel();

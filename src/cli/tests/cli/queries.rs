@@ -81,6 +81,30 @@ fn a_column_that_is_constant_in_one_branch_of_a_union_is_sorted() {
 }
 
 #[test]
+fn an_alias_does_not_hide_a_column_of_a_group_key() {
+    let sandbox = with_tables();
+    assert_rows(&sandbox, &[("SELECT id + 1 AS id FROM a GROUP BY id + 1 HAVING id + 1 > 3", "4 5")]);
+    assert_eq!(sandbox.sql("SELECT -id AS id FROM a GROUP BY -id ORDER BY -id"), "-4\n-3\n-2\n-1");
+}
+
+/// These rows are worked out from the meaning of each clause.
+#[test]
+fn less_usual_spellings_are_taken() {
+    let cases = [
+        ("SELECT id FROM (SELECT CAST(id AS string), id FROM a) both_forms WHERE id < 2", "1"),
+        ("SELECT id FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY id) > 1", "4"),
+        ("SELECT id, last_value(k) IGNORE NULLS OVER (ORDER BY id) FROM a WHERE id < 3", "1,1 2,1"),
+        ("SELECT id semi FROM a WHERE id IN ((SELECT k FROM b))", "1 2"),
+        ("SELECT default.b.* FROM default.b WHERE id = 3", "3,2,old"),
+        ("SELECT DATE '2024-03-02' - (INTERVAL '1' DAY - INTERVAL '2' HOUR)", "2024-03-01 02:00:00"),
+        ("SELECT substr('abc', ceil(1.5)), extract(weekofyear FROM DATE '2024-01-10')", "bc,2"),
+        ("SELECT size(if(id = 1, array(), array(id))) FROM a WHERE id < 3", "0 1"),
+        (r"SELECT 'café au lait' RLIKE '\\bau\\b', 'café' RLIKE 'c\\B'", "true,true"),
+    ];
+    assert_rows(&with_tables(), &cases);
+}
+
+#[test]
 fn a_rounded_decimal_is_compared_by_its_value() {
     let cases = [
         ("SELECT id FROM a WHERE round(n, 1) > 1.25", "1 2"),
@@ -115,11 +139,14 @@ fn the_default_partition_is_found_by_its_name() {
 #[test]
 fn a_pattern_that_we_cannot_match_as_java_does_is_refused() {
     let sandbox = with_tables();
-    for (pattern, words) in
-        [("[a[b]]", "a class inside a class"), ("(?m)^a", "the flag m"), ("a{2", "is no regular expression")]
-    {
+    for (pattern, words) in [
+        ("[a[b]]", "a class inside a class"),
+        ("(?m)^a", "the flag m"),
+        (r"l\\b", "Javas differ"),
+        ("a{2", "is no regular expression"),
+    ] {
         for operand in [format!("'{pattern}'"), format!("if(id > 0, '{pattern}', p)")] {
-            let error = sandbox.error(&["sql", &format!("DELETE FROM a WHERE p RLIKE {operand}")]);
+            let error = sandbox.error(&["sql", &format!("DELETE FROM a WHERE 'lé' RLIKE {operand}")]);
             assert!(error.contains(words), "{operand}: {error}");
         }
     }

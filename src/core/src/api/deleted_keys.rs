@@ -1,6 +1,6 @@
 //! The deletes that upserts remember, so that an older record in a later commit does not bring its key back.
 //!
-//! They are rows of a second ACID table, `TABLE__deletes`, and are written in the transaction of the upsert. Each has the
+//! The keys are rows of a second ACID table, `TABLE__deletes`, and are written in the transaction of the upsert. Each has the
 //! key, ordering and partition columns of its record, and the time until which it counts.
 
 use std::sync::Arc;
@@ -57,13 +57,13 @@ pub(super) struct DeletedKeys {
     /// The columns of a remembered delete. The expiry is the last.
     fields: Vec<Field>,
     retention: Duration,
-    /// It is created when the first delete is to be remembered.
+    /// The table is created when the first delete is to be remembered.
     table: Option<Table>,
 }
 
 impl DeletedKeys {
     pub async fn open(target: &Table, keys: &Keys, retention: Duration) -> Result<Self> {
-        // They are in the table's order, so the order in which a key is given does not matter.
+        // The columns are in the table's order, so the order in which a key is given does not matter.
         let (mut fields, wanted) = (target.spec.fields(), keys.columns());
         fields.retain(|field| wanted.contains(&field.name));
         fields.push(Field::new(EXPIRY_COLUMN, Type::BigInt));

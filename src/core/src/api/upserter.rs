@@ -164,8 +164,8 @@ impl Upserter {
             deleted_keys.join(transaction, has_deletes).await?;
         }
         match transaction.write_id(self.table.name()) {
-            Some(own) if self.is_indexed && !transaction.written.contains_key(self.table.name()) => {
-                self.look_up(snapshot.clone().at(&ValidIds::new(i64::MAX, [own], []))).await?
+            Some(write_id) if self.is_indexed && !transaction.written.contains_key(self.table.name()) => {
+                self.look_up(snapshot.clone().at(&ValidIds::new(i64::MAX, [write_id], []))).await?
             }
             _ => self.search(&snapshot).await?,
         }

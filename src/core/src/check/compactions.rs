@@ -22,7 +22,7 @@ use crate::table::{AcidFormat, TableSpec};
 /// A compaction whose output differs from its inputs.
 #[derive(Clone, Debug)]
 pub struct LossyCompaction {
-    /// Its base, or one of its delta and its delete delta.
+    /// The compaction's base, or one of its delta and its delete delta.
     pub output: Entry,
     name: DirectoryName,
     /// What is wrong with the output, as a sentence.
@@ -37,7 +37,7 @@ pub struct CompactionAudit<'a> {
     spec: &'a Arc<TableSpec>,
     /// The committed directories, live or obsolete, from the last overwrite on.
     directories: Vec<&'a Directory>,
-    /// Those of them that may be a compaction's output. A streaming writer's delta has such a name too, but no inputs.
+    /// The directories that may be a compaction's output. A streaming writer's delta has such a name too, but no inputs.
     outputs: Vec<&'a Directory>,
     /// The original files, if they are known to be inputs.
     originals: &'a [Entry],

@@ -45,10 +45,10 @@ fn writes_in(storage: &Storage, output: &Directory, all: bool) -> Result<BTreeSe
 impl Listing {
     /// Fails if a cleaner has removed, or may have removed, a directory that the snapshot needs.
     pub fn check_history(&self, storage: &Storage, view: &View) -> Result<()> {
-        let is_newer = |own: &&Directory| {
-            let name = own.candidate.name;
+        let is_newer = |directory: &&Directory| {
+            let name = directory.candidate.name;
             (name.kind == DirectoryKind::Base || name.visibility.is_some())
-                && own.state == State::Unseen
+                && directory.state == State::Unseen
                 && name.max <= view.committed.high_watermark()
         };
         if let Some(base) = self.directories.iter().filter(|_| view.locked_late).find(is_newer) {

@@ -11,6 +11,9 @@ use crate::syntax::tree::{Call, Comparison, Expr, ExprKind, Operator};
 
 impl Binder<'_> {
     pub(super) fn value(&mut self, expr: &Expr) -> Result<Value> {
+        if let Some(key) = self.group_key(expr) {
+            return Ok(key);
+        }
         let context = self.context.at(&expr.place);
         let value = match &expr.kind {
             ExprKind::Literal(literal) => context.literal(literal),
@@ -30,9 +33,19 @@ impl Binder<'_> {
                 return self.in_subquery(tested, query, &context).map(|test| test.value());
             }
             ExprKind::Row(_) => Err(Error::invalid("a list of values in brackets can only be compared with another")),
-            ExprKind::Default => Err(Error::invalid("DEFAULT can only be the whole new value of a column")),
+            ExprKind::Default => (self.resolve(&["default".to_owned()]))
+                .map_err(|_| Error::invalid("DEFAULT can only be the whole new value of a column")),
         };
         value.map_err(|error| expr.place.blame(error))
+    }
+
+    /// In HAVING and ORDER BY, an expression of GROUP BY means that key, even if an alias hides one of its columns.
+    fn group_key(&mut self, expr: &Expr) -> Option<Value> {
+        let may_be_key = matches!(self.block.clause, Clause::Having | Clause::OrderBy)
+            && matches!(expr.kind, ExprKind::Operation(..) | ExprKind::Call(_))
+            && self.block.group_keys.iter().any(|key| key.try_as_col().is_none());
+        let value = may_be_key.then(|| self.in_clause(Clause::OfRows, |binder| binder.value(expr)))?.ok()?;
+        (value.expr.as_literal().is_none() && self.block.group_keys.contains(&value.expr)).then_some(value)
     }
 
     pub(super) fn values(&mut self, exprs: &[Expr]) -> Result<Vec<Value>> {
@@ -89,13 +102,9 @@ impl Binder<'_> {
             (None, WindowFunctionDefinition::AggregateUDF(function)) => {
                 self.add_aggregate(function, arguments, call.is_distinct, &context.place)
             }
-            (window, function) => self.add_window(
-                function,
-                arguments,
-                call.is_distinct,
-                window.clone().unwrap_or_default(),
-                &context.place,
-            ),
+            (window, function) => {
+                self.add_window(function, arguments, call, window.clone().unwrap_or_default(), &context.place)
+            }
         };
         definition(&mut Aggregator { context, is_distinct: call.is_distinct, add_call: &mut add_call }, arguments)
             .map_err(blame)

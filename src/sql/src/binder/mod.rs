@@ -50,7 +50,7 @@ pub struct NamedColumn {
     pub database: Option<String>,
     pub table: Option<String>,
     pub name: String,
-    /// Its expression is a column of the plan.
+    /// The value's expression is a column of the plan.
     pub value: Value,
     pub visibility: Visibility,
 }
@@ -60,7 +60,7 @@ pub enum Visibility {
     Shown,
     /// `*` leaves it out, as it does `ROW__ID`.
     Hidden,
-    /// It needs its table's name, because USING has merged it with its namesake.
+    /// The column needs its table's name, because USING has merged it with its namesake.
     Merged,
 }
 
@@ -89,7 +89,7 @@ enum Clause {
 struct Block {
     columns: Vec<NamedColumn>,
     aliases: Vec<NamedColumn>,
-    /// The plain columns in GROUP BY. HAVING prefers them to an alias.
+    /// The keys of GROUP BY. HAVING prefers them to an alias.
     group_keys: Vec<Expr>,
     named_windows: Vec<(String, Window)>,
     clause: Clause,

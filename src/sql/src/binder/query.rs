@@ -18,6 +18,7 @@ struct BoundSelect {
     outputs: Vec<(NamedColumn, Place)>,
     group_keys: Vec<(Value, Place)>,
     having: Option<(logical_expr::Expr, Place)>,
+    qualify: Option<(logical_expr::Expr, Place)>,
     order_by: Vec<(Sort, Place)>,
 }
 
@@ -118,7 +119,7 @@ impl Binder<'_> {
         self.block.named_windows.clone_from(&select.windows);
         let mut outputs = Vec::new();
         for item in &select.items {
-            self.in_clause(Clause::Select, |binder| binder.select_item(item, &mut outputs))?;
+            self.in_clause(Clause::Select, |binder| binder.select_item(item, &select.items, &mut outputs))?;
         }
         self.block.aliases = outputs.iter().map(|(output, _)| output.clone()).collect();
 
@@ -129,19 +130,29 @@ impl Binder<'_> {
             group_keys.push((value, key.place.clone()));
         }
         let having = self.in_clause(Clause::Having, |binder| condition_of(binder, &select.having))?;
+        let qualify = self.in_clause(Clause::Select, |binder| condition_of(binder, &select.qualify))?;
         let mut sorts = Vec::new();
         for key in order_by {
             let value = self.in_clause(Clause::OrderBy, |binder| binder.value_or_position(&key.value))?;
             sorts.push((self.sort(key, &value), key.value.place.clone()));
         }
-        Ok(BoundSelect { condition, outputs, group_keys, having, order_by: sorts })
+        Ok(BoundSelect { condition, outputs, group_keys, having, qualify, order_by: sorts })
     }
 
-    fn select_item(&mut self, item: &SelectItem, outputs: &mut Vec<(NamedColumn, Place)>) -> Result<()> {
+    fn select_item(
+        &mut self,
+        item: &SelectItem,
+        items: &[SelectItem],
+        outputs: &mut Vec<(NamedColumn, Place)>,
+    ) -> Result<()> {
         match item {
             SelectItem::Value(expr, alias) => {
-                let name =
-                    alias.clone().or_else(|| implied_name(expr)).unwrap_or_else(|| format!("_c{}", outputs.len()));
+                let is_free = |name: &String| {
+                    outputs.iter().all(|(output, _)| output.name != *name)
+                        && !items.iter().any(|item| may_give_name(item, name))
+                };
+                let name = alias.clone().or_else(|| implied_name(expr)).or_else(|| name_in_cast(expr).filter(is_free));
+                let name = name.unwrap_or_else(|| format!("_c{}", outputs.len()));
                 outputs.push((NamedColumn::new(&name, self.value(expr)?), expr.place.clone()));
             }
             SelectItem::All(table, place) => {
@@ -194,6 +205,9 @@ impl Binder<'_> {
             self.keep(&mut rows, condition, &place)?;
         }
         self.compute_windows(&mut rows, block.windows)?;
+        if let Some((condition, place)) = bound.qualify.take() {
+            self.keep(&mut rows, condition, &place)?;
+        }
         self.prepare_results(&mut rows, &mut bound)?;
         if select.is_distinct {
             let keys = bound.outputs.iter().map(|(output, place)| (output.value.clone(), place.clone())).collect();
@@ -217,11 +231,27 @@ impl Binder<'_> {
     }
 }
 
-/// Hive names a result after its column or its member, also through one CAST.
+/// Hive names a result after its column or its member.
 fn implied_name(expr: &Expr) -> Option<String> {
     match &expr.kind {
         ExprKind::Name(path) => path.last().cloned(),
         ExprKind::Operation(Operator::Member(name), _) => Some(name.clone()),
+        _ => None,
+    }
+}
+
+fn may_give_name(item: &SelectItem, name: &str) -> bool {
+    match item {
+        SelectItem::All(..) => true,
+        SelectItem::Value(expr, alias) => {
+            alias.clone().or_else(|| implied_name(expr)).is_some_and(|given| given == name)
+        }
+    }
+}
+
+/// A CAST of a column has the column's name, if no other result has it.
+fn name_in_cast(expr: &Expr) -> Option<String> {
+    match &expr.kind {
         ExprKind::Operation(Operator::Cast(_), operands) if let ExprKind::Name(path) = &operands[0].kind => {
             path.last().cloned()
         }

@@ -19,7 +19,7 @@ use crate::syntax::tree::{self, Comparison, Place, Query};
 pub struct Subquery {
     /// The name of the column that it adds.
     pub result: String,
-    /// It names the columns of the enclosing queries by outer references.
+    /// The plan names the columns of the enclosing queries by outer references.
     pub plan: LogicalPlan,
     /// With a condition, the result tells whether a row of the plan meets it. Without one, the plan is a projection of an
     /// aggregate that has no keys, and its one value is the result.

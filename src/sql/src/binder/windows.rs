@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::{Sort, WindowFunction};
+use datafusion::logical_expr::expr::{NullTreatment, Sort, WindowFunction};
 use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast};
 use hive_acid::{Error, Result, Type};
 
@@ -11,7 +11,7 @@ use super::plans::{self, column};
 use super::rows::Rows;
 use crate::error::from_datafusion;
 use crate::semantics::{Context, Digits, Value};
-use crate::syntax::tree::{Frame, Place, SortKey, Window};
+use crate::syntax::tree::{Call, Frame, Place, SortKey, Window};
 
 #[derive(Clone, Default)]
 pub struct BoundWindow {
@@ -73,12 +73,13 @@ impl Binder<'_> {
         &mut self,
         function: WindowFunctionDefinition,
         arguments: Vec<Expr>,
-        is_distinct: bool,
+        written: &Call,
         window: BoundWindow,
         place: &Place,
     ) -> Expr {
         let mut call = WindowFunction::new(function, arguments);
-        call.params.distinct = is_distinct;
+        call.params.distinct = written.is_distinct;
+        call.params.null_treatment = written.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
         call.params.partition_by = window.partition_by;
         call.params.order_by = window.order_by;
         call.params.window_frame = window.frame.unwrap_or(WindowFrame::new(None));

@@ -22,7 +22,7 @@ impl Change {
         let mut batches = match &self.source {
             Source::Nothing => stream::empty().boxed(),
             Source::Values(rows) => stream::iter([Ok(rows.clone())]).boxed(),
-            Source::Query(planned) => self.planner.run(planned, Some(transaction)).await?,
+            Source::Query(planned) => self.planner.run(planned, Some(transaction))?,
         };
         let before = self.counts_replaced_rows(options).then(|| transaction.snapshot(name)).transpose()?;
         let (overwrites, mut replaced) = (self.operation() == Operation::Overwrite, self.named_partitions().await?);

@@ -43,7 +43,7 @@ pub struct Engine {
 enum Strategy {
     /// Joins and DISTINCT aggregates use hash tables, which cannot spill.
     Hashing,
-    /// They sort their input, which can.
+    /// Joins and DISTINCT aggregates sort their input, and a sort can spill.
     Sorting,
 }
 
@@ -92,13 +92,16 @@ impl Engine {
         self.state(Strategy::Hashing).and_then(|state| state.optimize(plan)).map_err(from_datafusion)
     }
 
-    /// Runs an optimized plan whose tables have their snapshots.
-    ///
+    /// The rows of an optimized plan whose tables have their snapshots. Nothing runs until the first is asked for.
+    pub fn run(&self, plan: &LogicalPlan) -> BoxStream<'static, Result<RecordBatch>> {
+        stream::once(self.clone().start_within_memory(plan.clone())).try_flatten().boxed()
+    }
+
     /// Hash tables are built before the first row comes out. So if one does not fit, the plan starts again and sorts.
-    pub async fn run(&self, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    async fn start_within_memory(self, plan: LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (plan, held_bytes) = match self.skipped.has(rules::BUILD_ON_SMALL_SIDE) {
-            true => (plan.clone(), 0),
-            false => sizes::build_on_small_side(plan).await?,
+            true => (plan, 0),
+            false => sizes::build_on_small_side(&plan).await?,
         };
         let strategy = if held_bytes > self.pool || self.skipped.has(rules::HASH_TABLES) {
             Strategy::Sorting

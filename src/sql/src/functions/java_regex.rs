@@ -10,6 +10,7 @@ const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const NO_LINE_END: &str = r"[^\n\r\x{85}\x{2028}\x{2029}]";
 /// Java's `$` also matches before the line end that ends the text.
 const BEFORE_LAST_LINE_END: &str = r"(?=(?:\r\n|(?<!\r)\n|[\r\x{85}\x{2028}\x{2029}])?\z)";
+const ASCII_WORD_BOUNDARY: &str = "(?:(?<=[0-9A-Za-z_])(?![0-9A-Za-z_])|(?<![0-9A-Za-z_])(?=[0-9A-Za-z_]))";
 
 /// Java's names of the POSIX classes, which have only ASCII characters.
 const POSIX_CLASSES: [&str; 13] = [
@@ -21,13 +22,14 @@ pub struct JavaRegex {
     /// For a text that does not end with a line end. There `$` needs no backtracking.
     usual: Regex,
     for_last_line_end: Regex,
-    has_word_boundary: bool,
+    /// Since Java 19, only ASCII letters make up the words of `\b`. A pattern without `\b` and `\B` has none.
+    since_java_19: Option<Regex>,
 }
 
 impl JavaRegex {
     pub fn new(pattern: &str) -> Result<Self> {
-        let compile = |end_of_text: &'static str| {
-            let mut translator = Translator::new(pattern, end_of_text);
+        let compile = |end_of_text: &'static str, word_boundary: &'static str| {
+            let mut translator = Translator::new(pattern, end_of_text, word_boundary);
             let regex = translator.run().and_then(|()| Regex::new(&translator.output).map_err(|_| Refusal::Invalid));
             regex.map(|regex| (regex, translator.has_word_boundary)).map_err(|refusal| match refusal {
                 Refusal::Invalid => {
@@ -38,17 +40,30 @@ impl JavaRegex {
                 }
             })
         };
-        let (usual, has_word_boundary) = compile(r"\z")?;
-        Ok(Self { usual, for_last_line_end: compile(BEFORE_LAST_LINE_END)?.0, has_word_boundary })
+        let (usual, has_word_boundary) = compile(r"\z", r"\b")?;
+        Ok(Self {
+            usual,
+            for_last_line_end: compile(BEFORE_LAST_LINE_END, r"\b")?.0,
+            since_java_19: if has_word_boundary {
+                Some(compile(BEFORE_LAST_LINE_END, ASCII_WORD_BOUNDARY)?.0)
+            } else {
+                None
+            },
+        })
     }
 
     pub fn is_found_in(&self, text: &str) -> Result<bool> {
-        // Java 19 has changed which letters are part of a word, and we cannot tell which Java a Hive has.
-        if self.has_word_boundary && !text.is_ascii() {
-            return Err(Error::unsupported(r"matching \b or \B against text that is not ASCII"));
+        let matches = |regex: &Regex| {
+            regex.is_match(text).map_err(|_| Error::invalid("a regular expression needs too much backtracking"))
+        };
+        let is_found = matches(if text.ends_with(LINE_ENDS) { &self.for_last_line_end } else { &self.usual })?;
+        match &self.since_java_19 {
+            // We cannot tell which Java a Hive has.
+            Some(newer) if !text.is_ascii() && matches(newer)? != is_found => {
+                Err(Error::unsupported(r"\b or \B beside a letter that is not ASCII, on which Javas differ,"))
+            }
+            _ => Ok(is_found),
         }
-        let regex = if text.ends_with(LINE_ENDS) { &self.for_last_line_end } else { &self.usual };
-        regex.is_match(text).map_err(|_| Error::invalid("a regular expression needs too much backtracking"))
     }
 }
 
@@ -75,6 +90,7 @@ struct Translator<'a> {
     input: Peekable<Chars<'a>>,
     output: String,
     end_of_text: &'static str,
+    word_boundary: &'static str,
     flags: Flags,
     /// The flags outside each group that is open.
     outer_flags: Vec<Flags>,
@@ -82,12 +98,13 @@ struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    fn new(pattern: &'a str, end_of_text: &'static str) -> Self {
+    fn new(pattern: &'a str, end_of_text: &'static str, word_boundary: &'static str) -> Self {
         let input = pattern.chars().peekable();
         Self {
             input,
             output: String::new(),
             end_of_text,
+            word_boundary,
             flags: Flags::default(),
             outer_flags: Vec::new(),
             has_word_boundary: false,
@@ -213,7 +230,11 @@ impl<'a> Translator<'a> {
             'Z' => self.output += self.end_of_text,
             boundary @ ('b' | 'B') if self.input.peek() != Some(&'{') => {
                 self.has_word_boundary = true;
-                self.output.extend(['\\', boundary]);
+                self.output += &if boundary == 'b' {
+                    self.word_boundary.to_owned()
+                } else {
+                    format!("(?!{})", self.word_boundary)
+                };
             }
             group @ '1'..='9'
                 if !self.flags.ignores_ascii_case && !self.input.peek().is_some_and(char::is_ascii_digit) =>

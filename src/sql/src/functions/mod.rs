@@ -30,9 +30,9 @@ type Entry<Definition> = (&'static str, RangeInclusive<usize>, Definition);
 #[derive(Clone, Copy)]
 pub enum Function {
     Scalar(Scalar),
-    /// It is computed for each group, or with OVER for each row's frame.
+    /// An aggregate is computed for each group, or with OVER for each row's frame.
     Aggregate(OverRows),
-    /// It needs OVER.
+    /// A window function needs OVER.
     Window(OverRows),
 }
 
@@ -53,6 +53,9 @@ pub fn find(call: &Call) -> Result<Function> {
         }
         Some(Function::Scalar(_) | Function::Window(_)) if call.is_distinct => {
             Err(Error::invalid(format_args!("{name} is no aggregate, and takes no DISTINCT")))
+        }
+        Some(_) if call.ignores_nulls && !["first_value", "last_value"].contains(&name.as_str()) => {
+            Err(Error::unsupported(format_args!("{name} with IGNORE NULLS")))
         }
         Some(Function::Scalar(_)) if call.window.is_some() => Err(Error::invalid(format_args!("{name} takes no OVER"))),
         Some(Function::Window(_)) if call.window.is_none() => Err(Error::invalid(format_args!("{name} needs OVER"))),

@@ -87,7 +87,7 @@ impl Context {
     /// `value` as a count or a position.
     pub fn bigint(&self, value: Value) -> Result<Value> {
         match &value.ty {
-            Some(ty) if !ty.is_integer() && !ty.is_text() => {
+            Some(ty) if !ty.is_integer() && !ty.is_text() && !matches!(ty, Type::Decimal { scale: 0, .. }) => {
                 Err(Error::invalid(format_args!("an integer is needed, not a {ty}")))
             }
             _ => self.cast(value, &Type::BigInt),

@@ -1,5 +1,7 @@
 //! The common type of values that meet in a comparison or in a choice, as Hive's `FunctionRegistry` finds it.
 
+use arrow::array::Array;
+use datafusion::common::ScalarValue;
 use hive_acid::{Error, Field, Result, Type};
 
 use super::Value;
@@ -96,5 +98,12 @@ pub fn comparison_type<'a>(values: impl IntoIterator<Item = &'a Value>) -> Resul
 
 /// The type of a value that is chosen from among these, as by CASE or UNION. There is none if all are NULL.
 pub fn choice_type<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<Option<Type>> {
-    fold(values, chosen)
+    // `array()` and `map()` take the type of the other values.
+    let is_empty = |value: &&Value| match value.expr.as_literal() {
+        Some(ScalarValue::List(list)) => list.is_valid(0) && list.value_length(0) == 0,
+        Some(ScalarValue::Map(map)) => map.is_valid(0) && map.value_length(0) == 0,
+        _ => false,
+    };
+    let (empty, others): (Vec<_>, Vec<_>) = values.into_iter().partition(is_empty);
+    fold(others, chosen)?.map_or_else(|| fold(empty, chosen), |ty| Ok(Some(ty)))
 }

@@ -15,11 +15,13 @@ impl Input<'_> {
     /// A function that we lack is refused here, so that a script which calls it does not start.
     pub(super) fn call(&mut self) -> Result<Call> {
         let start = self.position;
-        let mut call = Call { name: self.name()?, arguments: Vec::new(), is_distinct: false, window: None };
+        let mut call =
+            Call { name: self.name()?, arguments: Vec::new(), is_distinct: false, ignores_nulls: false, window: None };
         if self.is_next("(") {
             self.in_brackets(|input| input.arguments(&mut call))?;
         }
-        self.refuse(&["IGNORE NULLS", "FILTER (", "WITHIN GROUP"])?;
+        self.null_treatment(&mut call);
+        self.refuse(&["FILTER (", "WITHIN GROUP"])?;
         call.window = self.take("OVER").then(|| self.window()).transpose()?;
         functions::find(&call).map_err(|error| self.place_since(start).blame(error))?;
         Ok(call)
@@ -30,16 +32,21 @@ impl Input<'_> {
             return Ok(());
         }
         if call.name == "extract" {
-            call.name = self.name()?.replace("week", "weekofyear");
+            call.name = if self.take("WEEK") { "weekofyear".to_owned() } else { self.name()? };
             self.require("FROM")?;
         }
         call.is_distinct = self.take_one_of(&[("DISTINCT", true), ("ALL", false)]).unwrap_or(false);
         call.arguments = self.list(Self::expression)?;
-        if call.name == "substring" {
+        if call.name.starts_with("substr") {
             call.arguments.extend(self.expression_after("FROM")?);
             call.arguments.extend(self.expression_after("FOR")?);
         }
-        self.refuse(&["IGNORE NULLS"])
+        self.null_treatment(call);
+        Ok(())
+    }
+
+    fn null_treatment(&mut self, call: &mut Call) {
+        call.ignores_nulls |= self.take_one_of(&[("IGNORE NULLS", true), ("RESPECT NULLS", false)]).unwrap_or(false);
     }
 
     pub(super) fn window(&mut self) -> Result<Window> {

@@ -103,14 +103,14 @@ impl Input<'_> {
     /// Operands, with the operators of level `least` and above between them.
     fn infix(&mut self, least: usize) -> Result<Expr> {
         let start = self.position;
-        let mut left = if self.starts_interval() { self.interval_first()? } else { self.prefixed()? };
+        let mut left = if self.starts_interval(0) { self.interval_first()? } else { self.prefixed()? };
         loop {
             let next = (least..INFIX.len()).find_map(|level| Some((level, self.take_one_of(INFIX[level])?)));
             left = match next {
-                Some((ADDITION, operator)) if self.starts_interval() => {
-                    let (count, unit) = self.interval()?;
-                    let is_subtracted = operator == Operator::Arithmetic(Arithmetic::Subtract);
-                    self.operation(start, Operator::Shift { unit, is_subtracted }, vec![left, count])?
+                Some((ADDITION, operator))
+                    if self.starts_interval(0) || self.is_next("(") && self.starts_interval(1) =>
+                {
+                    self.shifted(start, left, operator == Operator::Arithmetic(Arithmetic::Subtract))?
                 }
                 Some((level, operator)) => {
                     let right = self.infix(level + 1)?;
@@ -161,15 +161,33 @@ impl Input<'_> {
         } else if self.starts_subquery() {
             ExprKind::InSubquery(Box::new(tested), self.in_brackets(Self::query)?)
         } else {
-            ExprKind::Operation(Operator::In, [vec![tested], self.parenthesized(Self::expression)?].concat())
+            match self.parenthesized(Self::expression)?.as_slice() {
+                [Expr { kind: ExprKind::Subquery(query), .. }] => ExprKind::InSubquery(Box::new(tested), query.clone()),
+                listed => ExprKind::Operation(Operator::In, [&[tested], listed].concat()),
+            }
         };
         let test = self.finished(start, kind)?;
         self.negated_if(is_negated, start, test)
     }
 
-    fn starts_interval(&self) -> bool {
-        self.is_next("INTERVAL")
-            && matches!(self.peek(1), Token::SingleQuotedString(_) | Token::Number(..) | Token::LParen | Token::Minus)
+    /// `time` with the interval that comes next, or with each of those in the brackets that come next.
+    fn shifted(&mut self, start: usize, mut time: Expr, is_minus: bool) -> Result<Expr> {
+        let has_brackets = self.take("(");
+        let mut sign = Some(is_minus);
+        while let Some(is_subtracted) = sign {
+            let (count, unit) = self.interval()?;
+            time = self.operation(start, Operator::Shift { unit, is_subtracted }, vec![time, count])?;
+            sign = if has_brackets { self.take_one_of(&[("+", is_minus), ("-", !is_minus)]) } else { None };
+        }
+        if has_brackets { self.require(")").map(|()| time) } else { Ok(time) }
+    }
+
+    fn starts_interval(&self, ahead: usize) -> bool {
+        matches!(self.peek(ahead), Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("INTERVAL"))
+            && matches!(
+                self.peek(ahead + 1),
+                Token::SingleQuotedString(_) | Token::Number(..) | Token::LParen | Token::Minus
+            )
     }
 
     fn interval(&mut self) -> Result<(Expr, TimeUnit)> {

@@ -14,7 +14,7 @@ const MOST_CUBE_KEYS: usize = 12;
 
 /// These words can follow a column or a table, and so are an alias only after AS.
 const NO_ALIASES: &str = "FROM WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT OFFSET FETCH UNION INTERSECT EXCEPT MINUS \
-    CLUSTER DISTRIBUTE SORT LATERAL TABLESAMPLE JOIN INNER LEFT RIGHT FULL CROSS NATURAL OUTER SEMI ANTI ON USING WHEN SET \
+    CLUSTER DISTRIBUTE SORT LATERAL TABLESAMPLE JOIN INNER LEFT RIGHT FULL CROSS NATURAL OUTER ON USING WHEN SET \
     INTO INSERT SELECT FOR";
 
 impl Input<'_> {
@@ -122,8 +122,8 @@ impl Input<'_> {
             grouping: self.take("GROUP BY").then(|| self.grouping()).transpose()?,
             having: self.expression_after("HAVING")?,
             windows: if self.take("WINDOW") { self.list(Self::named_window)? } else { Vec::new() },
+            qualify: self.expression_after("QUALIFY")?,
         };
-        self.refuse(&["QUALIFY"])?;
         Ok(Body::Select(Box::new(select)))
     }
 
@@ -135,6 +135,10 @@ impl Input<'_> {
 
     fn select_item(&mut self) -> Result<SelectItem> {
         let start = self.position;
+        if [1, 3].into_iter().all(|ahead| *self.peek(ahead) == Token::Period) && *self.peek(4) == Token::Mul {
+            // In `db.t.*`, the table's name is enough.
+            self.position += 2;
+        }
         let table = (*self.peek(1) == Token::Period && *self.peek(2) == Token::Mul).then(|| self.name()).transpose()?;
         if self.take(if table.is_some() { ". *" } else { "*" }) {
             return Ok(SelectItem::All(table, self.place_since(start)));
@@ -143,7 +147,8 @@ impl Input<'_> {
     }
 
     pub(super) fn alias(&mut self) -> Result<Option<String>> {
-        let is_alias = matches!(self.peek(0), Token::Word(_)) && !NO_ALIASES.split(' ').any(|word| self.is_next(word));
+        let is_alias = matches!(self.peek(0), Token::Word(_))
+            && !NO_ALIASES.split(' ').chain(["SEMI JOIN", "ANTI JOIN"]).any(|words| self.is_next(words));
         (self.take("AS") || is_alias).then(|| self.name()).transpose()
     }
 

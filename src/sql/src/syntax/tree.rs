@@ -169,6 +169,7 @@ pub struct Call {
     /// `count(*)` has none.
     pub arguments: Vec<Expr>,
     pub is_distinct: bool,
+    pub ignores_nulls: bool,
     pub window: Option<Window>,
 }
 
@@ -252,6 +253,7 @@ pub struct Select {
     pub grouping: Option<Grouping>,
     pub having: Option<Expr>,
     pub windows: Vec<(String, Window)>,
+    pub qualify: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]
