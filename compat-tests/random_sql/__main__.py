@@ -18,7 +18,6 @@ STATEMENTS_OF_A_SEED = 50
 MOST_REFUSED = 0.02
 # Each of these rules must change the plan of some statement. `src/sql/src/engine/rules.rs` has them.
 RULES = [
-    "optimize_unions",
     "extract_equijoin_predicate",
     "eliminate_cross_join",
     "eliminate_outer_join",

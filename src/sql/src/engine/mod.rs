@@ -9,6 +9,7 @@ mod windows;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
@@ -16,7 +17,8 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -127,10 +129,19 @@ impl Engine {
         let plan = if strategy == Strategy::Sorting { distinct::by_sorting(plan.clone())? } else { plan.clone() };
         let state = self.state(strategy)?;
         let physical = windows::in_pieces(state.query_planner().create_physical_plan(&plan, &state).await?)?;
-        let mut batches = execute_stream(physical, state.task_ctx())?;
+        let mut batches = execute_stream(interruptible(physical)?, state.task_ctx())?;
         Ok(match batches.try_next().await? {
             Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
             None => stream::empty().boxed(),
         })
     }
+}
+
+/// DataFusion lets a signal through only when it reads a table, and a join can work for hours on the rows of one read.
+fn interruptible(plan: Arc<dyn ExecutionPlan>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    let wrap = |node: Arc<dyn ExecutionPlan>| match node.children().len() {
+        2 => Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _)),
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(plan.transform_up(wrap)?.data)
 }

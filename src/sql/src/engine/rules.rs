@@ -55,7 +55,6 @@ impl SkippedRules {
 
 pub fn logical(skipped: &SkippedRules) -> Vec<Logical> {
     let mut rules: Vec<Logical> = vec![
-        Arc::new(optimizer::optimize_unions::OptimizeUnions::new()),
         Arc::new(optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
         Arc::new(optimizer::eliminate_cross_join::EliminateCrossJoin::new()),
         Arc::new(optimizer::eliminate_outer_join::EliminateOuterJoin::new()),

@@ -166,7 +166,7 @@ impl Context {
             all().any(|value| value.has_type(Type::is_text)) && all().any(|value| value.has_type(Type::is_number));
         let lists_text = listed.iter().any(|value| value.has_type(Type::is_text));
         let as_text = match self.dialect.mixed_list {
-            MixedList::AsText => mixes,
+            MixedList::AsText => mixes && !is_range,
             MixedList::AsTestedValue => mixes && !is_range && tested.has_type(Type::is_text),
             MixedList::PairwiseIfCertain if mixes && !is_range && tested.has_type(Type::is_text) && lists_text => {
                 return Err(Error::invalid(

@@ -26,7 +26,7 @@ pub struct Dialect {
 /// How IN and BETWEEN compare a mix of numbers and strings.
 #[derive(Debug, PartialEq, Eq)]
 pub enum MixedList {
-    /// All are compared as strings.
+    /// IN compares all as strings. BETWEEN is as in `Pairwise`.
     AsText,
     /// Each value is compared with the tested one as `=` or `<=` would.
     Pairwise,
