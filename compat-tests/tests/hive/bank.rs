@@ -21,7 +21,7 @@ const TOTAL: &str = "SELECT sum(balance) AS total, count(*) AS accounts FROM t";
 
 pub fn scenario() -> Scenario {
     let head = "feature Write: we and Hive move money at once; no reader sees another total, and no update is lost";
-    Scenario::of_code("bank", &format!("{head}\nalso hive-4.2 hdfs"), bank).differs_on("4.1")
+    Scenario::of_code("bank", &format!("{head}\nalso hive-4.2 hdfs"), bank)
 }
 
 /// The statements of each way to make a transfer. Only the first is Hive's too.

@@ -218,7 +218,7 @@ fn statistics() {
 
 pub fn scenario() -> Scenario {
     let feature = "feature Migrate: a directory to an external Parquet or ORC table, an ACID table, and Iceberg";
-    Scenario::of_code("migrate-fixtures", feature, |workspace| to_tables(workspace, fixtures())).differs_on("2.3 4.1")
+    Scenario::of_code("migrate-fixtures", feature, |workspace| to_tables(workspace, fixtures()))
 }
 
 pub fn trials() -> Vec<Trial> {
