@@ -101,7 +101,8 @@ struct Block {
 pub struct Binder<'a> {
     context: Context,
     tables: &'a [OpenTable],
-    /// Otherwise every correlated subquery takes the general way, against which the shortcuts are tested.
+    /// Whether a correlated subquery's conditions may be moved into its join. If not, the subquery is computed for each
+    /// distinct outer value, which is slower and is what the random statements compare with.
     takes_shortcuts: bool,
     columns_made: usize,
     block: Block,

@@ -117,7 +117,7 @@ pub fn parse(statement: &ScriptStatement, database: &str) -> Result<Statement> {
 /// Parses every statement of a script, so that a script which could never finish is refused before it changes anything.
 ///
 /// This finds errors of syntax, the statements, clauses and functions that are not supported, and a BEGIN that has no end.
-/// It reads no table, so it cannot find a wrong name or type.
+/// The check reads no table, so it cannot find a wrong name or type.
 pub fn check_script(statements: &[ScriptStatement]) -> Result<()> {
     let mut is_in_transaction = false;
     for statement in statements {
