@@ -1,5 +1,5 @@
-# No trial of the short tier runs on Hive 4.2.
-IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite $(if $(HIVE_ACID_SHORT_TIER),,4.2)
+# No trial of the short tier runs on Hive 4.2, Azurite or PostgreSQL.
+IMAGES := 2.3 3.1 4.1 kafka kdc s3 graphite $(if $(HIVE_ACID_SHORT_TIER),,4.2 azure postgres)
 SEEDS ?= 100..140
 FUZZ_SECONDS ?= 600
 LIBHDFS := hive-acid-cli/libhdfs,hive-acid-suite/libhdfs
@@ -61,9 +61,9 @@ set-up: packages
 	@$(MAKE) --no-print-directory --jobs 3 --old-file packages binary images readers python-module
 
 packages:
-	@setup/packages compiler python java docker test-tools
+	@setup/packages compiler python java docker test-tools $(if $(HIVE_ACID_SHORT_TIER),,npm)
 
-images: packages ## Build the images of Hive 2.3, 3.1, 4.1, 4.2 and Kafka from Apache's jars, and of a KDC, an S3 server and Graphite
+images: packages ## Build the images of Hive 2.3, 3.1, 4.1, 4.2 and Kafka from Apache's jars, and of the other servers
 	@setup/with-docker docker/build-images $(IMAGES)
 
 readers:

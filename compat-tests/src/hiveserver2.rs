@@ -1,20 +1,19 @@
 //! A minimal HiveServer2 client, which `site_cluster` uses to run Hive's side of each scenario.
 //!
-//! The client speaks HiveServer2's binary Thrift protocol, `TCLIService`. There is no generated code for that service,
+//! The client speaks HiveServer2's Thrift protocol, `TCLIService`. There is no generated code for that service,
 //! so requests and replies are generic Thrift values whose fields are addressed by id.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
-use hive_acid::{Error, ErrorKind, Settings};
-use hive_acid_metastore::{Channel, Connection, Kerberos, Mechanism, Tls};
+use hive_acid_metastore::Connection;
 use hive_metastore_thrift::MetastoreSyncClient;
 use hive_metastore_thrift::value::{Value as Wire, call};
 use serde_json::{Value, json};
 use thrift::protocol::{TBinaryInputProtocol, TBinaryOutputProtocol, TInputProtocol, TOutputProtocol, TType};
 
 use crate::hive::Backend;
+use crate::jdbc_url::{Instance, Server};
 
 /// The first protocol version that returns typed columns of every kind that we read. The versions count from 0.
 const PROTOCOL_V8: i32 = 7;
@@ -25,68 +24,37 @@ const TIMESTAMP_TYPE: i32 = 8;
 const BINARY_TYPE: i32 = 9;
 const NESTED_TYPES: std::ops::RangeInclusive<i32> = 10..=13;
 
-/// A HiveServer2's address and the way to log in to it, as a JDBC URL gives them.
-#[derive(Clone)]
-pub struct Server {
-    address: String,
-    channel: Channel,
-    user: String,
-    call_timeout: Duration,
-}
-
 impl Server {
-    /// Parses a JDBC URL. No error may repeat the URL, because it can hold passwords.
-    pub fn parse(url: &str, settings: &Settings) -> Result<Self, String> {
-        let rest = url
-            .strip_prefix("jdbc:hive2://")
-            .ok_or("the JDBC URL must have the form jdbc:hive2://HOST:PORT/[;KEY=VALUE…]")?;
-        let mut parts = rest.split(['?', '#']).next().unwrap_or_default().split(';');
-        let host = parts.next().and_then(|path| path.split('/').next()).unwrap_or_default();
-        let options: HashMap<&str, &str> = parts.filter_map(|pair| pair.split_once('=')).collect();
-        let option_is =
-            |key: &str, value: &str| options.get(key).is_some_and(|given| given.eq_ignore_ascii_case(value));
-        if option_is("transportMode", "http") || options.contains_key("serviceDiscoveryMode") || host.contains(',') {
-            return Err(
-                "HTTP transport and ZooKeeper discovery are not supported: name one server's binary port".into()
-            );
-        }
-        let option = |key: &str| options.get(key).map(|value| value.to_string());
-        let password = || {
-            option("trustStorePassword").ok_or(Error::new(ErrorKind::Invalid, "the JDBC URL lacks trustStorePassword"))
-        };
-        let tls = option_is("ssl", "true").then(|| Tls::new(option("sslTrustStore").as_deref(), password));
-        let user = option("user").or(std::env::var("HADOOP_USER_NAME").ok()).unwrap_or("anonymous".into());
-        let sasl = match option("principal") {
-            _ if option_is("auth", "noSasl") => None,
-            Some(principal) => Some(Mechanism::Kerberos(Kerberos::new(principal, settings.keytab.clone()))),
-            None => {
-                Some(Mechanism::Plain { user: user.clone(), password: option("password").unwrap_or("none".into()) })
+    /// Opens a session on the first server that answers. When the session is asked to run Hive's worker or cleaner, it
+    /// waits up to `compaction_timeout` for the compactions in `database`.
+    pub fn connect(&self, database: &str, compaction_timeout: Duration) -> Result<Client, String> {
+        let mut reasons = Vec::new();
+        for instance in self.instances()? {
+            match self.open_session(&instance, database, compaction_timeout) {
+                Ok(client) => return Ok(client),
+                Err(reason) => reasons.push(format!("cannot reach HiveServer2 at {}: {reason}", instance.address)),
             }
-        };
-        let tls = tls.transpose().map_err(|error| error.to_string())?;
-        Ok(Self {
-            address: if host.contains(':') { host.to_owned() } else { format!("{host}:10000") },
-            channel: Channel { tls, sasl, connect_timeout: settings.connect_timeout },
-            user,
-            call_timeout: settings.call_timeout,
-        })
+        }
+        Err(reasons.join("; "))
     }
 
-    /// Opens a session. When the session is asked to run Hive's worker or cleaner, it waits up to `compaction_timeout`
-    /// for the compactions in `database`.
-    pub fn connect(&self, database: &str, compaction_timeout: Duration) -> Result<Client, String> {
-        let failed = |error: &dyn std::fmt::Display| format!("cannot reach HiveServer2 at {}: {error}", self.address);
-        let Connection { input, output, socket, .. } =
-            self.channel.open(&self.address).map_err(|error| failed(&error))?;
-        socket.set_read_timeout(Some(self.call_timeout)).map_err(|error| failed(&error))?;
+    fn open_session(
+        &self,
+        instance: &Instance,
+        database: &str,
+        compaction_timeout: Duration,
+    ) -> Result<Client, String> {
+        let Connection { input, output, timeout, .. } =
+            instance.channel.open(&instance.address).map_err(|error| error.to_string())?;
+        timeout.set(self.settings.call_timeout).map_err(|error| error.to_string())?;
         // Generic calls only need a client's input and output protocols, so the Metastore's generated client will do.
         let stub: Stub = MetastoreSyncClient::new(
             Box::new(TBinaryInputProtocol::new(input, true)),
             Box::new(TBinaryOutputProtocol::new(output, true)),
         );
         let mut client = Client { stub, session: Wire::fields([]), database: database.to_owned(), compaction_timeout };
-        let opened = client.call("OpenSession", [Wire::I32(PROTOCOL_V8), Wire::text(&self.user)]);
-        client.session = field_at(&opened.map_err(|error| failed(&error))?, &[3])?.clone();
+        let opened = client.call("OpenSession", [Wire::I32(PROTOCOL_V8), Wire::text(&instance.user)]);
+        client.session = field_at(&opened?, &[3])?.clone();
         Ok(client)
     }
 }

@@ -11,6 +11,7 @@ pub mod compare;
 pub mod files;
 pub mod hive;
 pub mod hiveserver2;
+mod jdbc_url;
 mod replica;
 pub mod report;
 pub mod script;

@@ -14,7 +14,21 @@ use crate::workspace::Workspace;
 /// The name and the text of each file in `scenarios/`, as `build.rs` embedded them.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
 /// The setups that an `also` line may name. A `differs` line may name these and the generations of Hive.
-const PLACES: [&str; 6] = ["hive-4.2", "hdfs", "kerberos", "libhdfs", "s3", "own-cluster"];
+const PLACES: [&str; 13] = [
+    "hive-4.2",
+    "tez",
+    "postgres",
+    "vendors",
+    "hdfs",
+    "hdfs-2.3",
+    "hdfs-4.1",
+    "kerberos",
+    "libhdfs",
+    "s3",
+    "s3-4.1",
+    "gcs",
+    "own-cluster",
+];
 
 /// Why a scenario does not simply pass on one generation of Hive.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::hive::{Generation, Hive, Session};
-use crate::hiveserver2::Server;
+use crate::jdbc_url::Server;
 use crate::report::{Outcome, Verdict};
 use crate::script::{Limit, Script, catch_panic, check_refusal};
 use crate::workspace::Workspace;
@@ -24,7 +24,7 @@ use crate::workspace::Workspace;
 #[command(name = "hive-acid-suite", version)]
 #[command(after_help = "Exit status: 0 no scenario failed, 1 one did or the suite could not run, 2 wrong usage.")]
 pub struct Options {
-    /// HiveServer2, as jdbc:hive2://HOST:PORT/[;principal=…][;ssl=true][;user=…;password=…]
+    /// HiveServer2, as jdbc:hive2://HOST:PORT/[;KEY=VALUE…], with the keys of Hive's JDBC driver
     #[arg(long, value_name = "URL", env = "HIVE_ACID_JDBC_URL", hide_env_values = true)]
     jdbc_url: String,
     /// An empty database that you and Hive may both write. Nothing outside it is touched

@@ -91,6 +91,7 @@ impl<'a, 'b, H: Hive> Player<'a, 'b, H> {
             )),
             "hive-compacts" => workspace.hive_compacts(subject, detail),
             "hive-may-compact" => drop(workspace.hive_tries_to_compact(subject, detail)),
+            "hive-works" => drop(workspace.hive.request(json!({"op": "worker"})).unwrap()),
             "hive-cleans" => drop(workspace.hive.request(json!({"op": "cleaner"})).unwrap()),
             "hive-zone" => drop(workspace.hive.request(json!({"op": "zone", "zone": rest})).unwrap()),
             "hive-streams" => self.stream(subject, detail),

@@ -1,3 +1,5 @@
+import com.google.gson.JsonObject;
+import java.net.ServerSocket;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
@@ -56,6 +58,10 @@ final class Generation {
 
   static Consumer<TThreadPoolServer.Args> kerberos(HiveConf conf, TProcessor calls) throws Exception {
     throw new UnsupportedOperationException("this judge has no Kerberos");
+  }
+
+  static int startServer(Metastore metastore, ServerSocket socket, JsonObject request) throws Exception {
+    throw new IllegalArgumentException("unknown server " + request.get("server"));
   }
 
   static Driver driver(HiveConf conf) {

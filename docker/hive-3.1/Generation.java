@@ -1,3 +1,5 @@
+import com.google.gson.JsonObject;
+import java.net.ServerSocket;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
@@ -65,8 +67,18 @@ final class Generation {
         HadoopThriftAuthBridge.getBridge()
             .createServer(
                 conf.get("hive.metastore.kerberos.keytab.file"), conf.get("hive.metastore.kerberos.principal"), null);
+    sasl.setSecretManager(Tokens.manager(conf).getSecretManager());
     TTransportFactory transports = sasl.createTransportFactory(MetaStoreUtils.getMetaStoreSaslProperties(conf, false));
     return server -> server.transportFactory(transports).processor(sasl.wrapProcessor(calls));
+  }
+
+  static int startServer(Metastore metastore, ServerSocket socket, JsonObject request) throws Exception {
+    if (!request.get("server").getAsString().equals("tokens")) {
+      throw new IllegalArgumentException("unknown server " + request.get("server"));
+    }
+    socket.close();
+    Tokens.writeFile(metastore.conf, request.get("user").getAsString(), request.get("file").getAsString());
+    return 0;
   }
 
   static Driver driver(HiveConf conf) {

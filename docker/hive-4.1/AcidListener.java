@@ -12,6 +12,6 @@ public final class AcidListener extends TransactionalMetaStoreEventListener {
 
   @Override
   public void onAcidWrite(AcidWriteEvent event, Connection database, SQLGenerator dialect) {
-    Listener.FILES.addAll(event.getFiles());
+    Listener.add(event.getFiles(), event.getChecksums());
   }
 }

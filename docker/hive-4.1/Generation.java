@@ -1,3 +1,5 @@
+import com.google.gson.JsonObject;
+import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.sql.Connection;
@@ -40,11 +42,13 @@ final class Generation {
   }
 
   static void createSchema(HiveConf conf) throws Exception {
-    String script = Files.readString(Path.of(System.getProperty("judge.home"), "lib", "schema.sql"));
-    try (Connection database = DriverManager.getConnection(conf.get("javax.jdo.option.ConnectionURL"))) {
+    String url = conf.get("javax.jdo.option.ConnectionURL");
+    String name = url.contains("derby") ? "derby.sql" : "postgres.sql";
+    String script = Files.readString(Path.of(System.getProperty("judge.home"), "lib", name));
+    try (Connection database = DriverManager.getConnection(url)) {
       for (String statement : script.replaceAll("(?m)--.*$", "").split(";")) {
         // The script is Hive 4.0's. The tables of column statistics have changed since, and Hive creates them itself.
-        if (!statement.isBlank() && !statement.contains("_COL_STATS")) {
+        if (!statement.isBlank() && !statement.matches("(?s).*(_COL_STATS|COMMENT ON).*")) {
           database.createStatement().execute(statement);
         }
       }
@@ -70,6 +74,10 @@ final class Generation {
 
   static Consumer<TThreadPoolServer.Args> kerberos(HiveConf conf, TProcessor calls) throws Exception {
     throw new UnsupportedOperationException("this judge has no Kerberos");
+  }
+
+  static int startServer(Metastore metastore, ServerSocket socket, JsonObject request) throws Exception {
+    return Logins.start(metastore, socket, request);
   }
 
   static Driver driver(HiveConf conf) {

@@ -1,12 +1,17 @@
 import java.io.BufferedReader;
 import java.io.File;
 import java.io.InputStreamReader;
+import java.lang.reflect.Constructor;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import org.apache.commons.io.FileUtils;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.crypto.key.KeyProvider;
+import org.apache.hadoop.crypto.key.kms.server.KMSConfiguration;
+import org.apache.hadoop.crypto.key.kms.server.KMSWebServer;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
@@ -30,13 +35,17 @@ import org.apache.hadoop.util.KMSUtil;
  * observer           makes the standby an Observer that has every edit so far, and gets no later one for two minutes
  * standby            makes it the standby again
  * erasure-code PATH  sets a policy on a directory, with DataNodes enough for it
- * encrypt PATH       makes an empty directory an encryption zone
+ * encrypt PATH       makes an empty directory an encryption zone, whose key is in a KMS
+ * stop-data-node     starts four DataNodes in all, and stops the last, which has no block yet
+ * start-data-node    starts that one again
  * </pre>
  */
 public final class Hdfs {
   private static final String KEY = "zone-key";
   private static final String POLICY = "XOR-2-1-1024k";
   private static final StateChangeRequestInfo BY_USER = new StateChangeRequestInfo(RequestSource.REQUEST_BY_USER);
+  private static final List<DataNode> DATA_NODES = new ArrayList<>();
+  private static KMSWebServer kms;
 
   private Hdfs() {}
 
@@ -47,16 +56,16 @@ public final class Hdfs {
       new File("../conf/webapps", pages).mkdirs();
     }
     Configuration conf = new HdfsConfiguration();
-    KeyProvider keys = KMSUtil.createKeyProvider(conf, "hadoop.security.key.provider.path");
-    keys.createKey(KEY, KeyProvider.options(conf));
-    keys.flush();
+    if (conf.get("dfs.http.policy").equals("HTTPS_ONLY")) {
+      Servers.trust(Servers.keyPair("web"), "web-trust", "jks");
+    }
     NameNode.format(NameNodeProcess.configuration(0));
     FileUtils.copyDirectory(NameNodeProcess.directory(0), NameNodeProcess.directory(1));
     Child[] nodes = {new Child("NameNodeProcess", Map.of("NODE", "0")), new Child("NameNodeProcess", Map.of("NODE", "1"))};
     nodes[1].await();
     nodes[0].await();
     activate(nodes[0]);
-    startDataNode(0);
+    startDataNodes(1);
     DistributedFileSystem files = (DistributedFileSystem) FileSystem.get(conf);
     for (String[] directory : new String[][] {{"/tmp", "777"}, {"/warehouse", "770"}}) {
       files.mkdirs(new Path(directory[0]));
@@ -82,12 +91,19 @@ public final class Hdfs {
           }
           case "standby" -> standby(conf).transitionToStandby(BY_USER);
           case "erasure-code" -> {
-            startDataNode(1);
-            startDataNode(2);
+            startDataNodes(3);
             files.enableErasureCodingPolicy(POLICY);
             files.setErasureCodingPolicy(new Path(words[1]), POLICY);
           }
-          case "encrypt" -> files.createEncryptionZone(new Path(words[1]), KEY);
+          case "encrypt" -> {
+            startKms(conf);
+            files.createEncryptionZone(new Path(words[1]), KEY);
+          }
+          case "stop-data-node" -> {
+            startDataNodes(4);
+            DATA_NODES.remove(3).shutdown();
+          }
+          case "start-data-node" -> startDataNodes(4);
           default -> throw new IllegalArgumentException("unknown request " + words[0]);
         }
         client.getOutputStream().write("done".getBytes());
@@ -106,12 +122,30 @@ public final class Hdfs {
     node.await();
   }
 
-  private static void startDataNode(int number) throws Exception {
-    Configuration conf = new HdfsConfiguration();
-    conf.set("dfs.datanode.data.dir", new File("data" + number).toURI().toString());
-    DataNode node = DataNode.createDataNode(new String[0], conf);
-    while (!node.isDatanodeFullyStarted()) {
-      Thread.sleep(50);
+  private static void startDataNodes(int count) throws Exception {
+    while (DATA_NODES.size() < count) {
+      Configuration conf = new HdfsConfiguration();
+      conf.set("dfs.datanode.data.dir", new File("data" + DATA_NODES.size()).toURI().toString());
+      DataNode node = DataNode.createDataNode(new String[0], conf);
+      while (!node.isDatanodeFullyStarted()) {
+        Thread.sleep(50);
+      }
+      DATA_NODES.add(node);
     }
+    // The NameNode chooses a DataNode only after its first heartbeat.
+    Thread.sleep(count > 1 ? 2000 : 0);
+  }
+
+  /** Starts Hadoop's KMS on first use, with the zones' key. */
+  private static void startKms(Configuration conf) throws Exception {
+    if (kms != null) {
+      return;
+    }
+    System.setProperty("kms.config.dir", new File("../conf").getCanonicalPath());
+    Constructor<KMSWebServer> create = KMSWebServer.class.getDeclaredConstructor(Configuration.class, Configuration.class);
+    create.setAccessible(true);
+    kms = create.newInstance(KMSConfiguration.getKMSConf(), new Configuration(false));
+    kms.start();
+    KMSUtil.createKeyProvider(conf, "hadoop.security.key.provider.path").createKey(KEY, KeyProvider.options(conf));
   }
 }

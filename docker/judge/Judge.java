@@ -21,4 +21,25 @@ public final class Judge {
     Generation.configure(conf);
     return conf;
   }
+
+  /** Has later queries run on Tez in local mode, if this is the judge for that. */
+  static void chooseEngine(HiveConf conf) {
+    if (!Boolean.getBoolean("judge.tez")) {
+      return;
+    }
+    conf.set("hive.execution.engine", "tez");
+    conf.set("hive.user.install.directory", System.getProperty("judge.dir") + "/hive/install");
+    conf.set("hive.tez.container.size", "256");
+    conf.set("hive.compactor.crud.query.based", "true");
+    conf.set("tez.local.mode", "true");
+    conf.set("tez.local.mode.without.network", "true");
+    conf.set("tez.ignore.lib.uris", "true");
+    conf.set("tez.am.tez-ui.webservice.enable", "false");
+    conf.set("tez.runtime.optimize.local.fetch", "true");
+    conf.set("tez.runtime.io.sort.mb", "8");
+    conf.set("tez.runtime.unordered.output.buffer.size-mb", "8");
+    conf.set("tez.am.sleep.time.before.exit.millis", "0");
+    conf.set("tez.dag.status.pollinterval-ms", "20");
+    conf.set("tez.dag.recovery.enabled", "false");
+  }
 }

@@ -20,8 +20,8 @@ import org.apache.thrift.transport.TServerSocket;
  * a program, it is a second instance on the database at DATABASE_URL.
  */
 public final class Metastore {
-  private final HiveConf conf;
-  private final IHMSHandler handler;
+  final HiveConf conf;
+  final IHMSHandler handler;
   private final TProcessor asCaller;
 
   Metastore(HiveConf conf) throws Exception {
@@ -31,7 +31,8 @@ public final class Metastore {
           conf.get("hive.metastore.kerberos.principal"), conf.get("hive.metastore.kerberos.keytab.file"));
     }
     this.conf = conf;
-    handler = oneCallAtATime(Generation.metastoreHandler(conf));
+    IHMSHandler concurrent = Generation.metastoreHandler(conf);
+    handler = conf.get("javax.jdo.option.ConnectionURL").contains("derby") ? oneCallAtATime(concurrent) : concurrent;
     asCaller = secure ? new Processor<>(handler) : new TUGIBasedProcessor<>(handler);
   }
 
@@ -80,7 +81,7 @@ public final class Metastore {
     return serve(socket, Generation.kerberos(kerberosConf, asCaller));
   }
 
-  private static int serve(ServerSocket socket, Consumer<TThreadPoolServer.Args> configure) throws Exception {
+  static int serve(ServerSocket socket, Consumer<TThreadPoolServer.Args> configure) throws Exception {
     TThreadPoolServer.Args server = new TThreadPoolServer.Args(new TServerSocket(socket));
     configure.accept(server);
     new Thread(new TThreadPoolServer(server)::serve, "metastore").start();

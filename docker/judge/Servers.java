@@ -6,12 +6,15 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.security.KeyStore;
 import java.util.Collections;
 import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.SSLContext;
 import org.apache.derby.drda.NetworkServerControl;
+import org.apache.zookeeper.server.ServerCnxnFactory;
+import org.apache.zookeeper.server.ZooKeeperServer;
 
 /** The servers that a test asks for. Each method that starts one gives its port. */
 final class Servers {
@@ -43,9 +46,16 @@ final class Servers {
         return startChild("Metastore", "DATABASE_URL", url);
       case "hiveserver2":
         socket.close();
-        return startChild("Server2", "METASTORE_URI", metastoreUri);
+        request.addProperty("metastore", metastoreUri);
+        return startChild("Server2", "REQUEST", request.toString());
+      case "zookeeper":
+        socket.close();
+        File data = new File("zookeeper" + socket.getLocalPort());
+        ServerCnxnFactory zooKeeper = ServerCnxnFactory.createFactory(new InetSocketAddress("127.0.0.1", 0), 100);
+        zooKeeper.startup(new ZooKeeperServer(data, data, 2000));
+        return zooKeeper.getLocalPort();
       default:
-        throw new IllegalArgumentException("unknown server " + server);
+        return Generation.startServer(metastore, socket, request);
     }
   }
 
@@ -58,20 +68,25 @@ final class Servers {
     child.kill();
   }
 
-  /** Listens with a certificate for localhost, which trust.jks and trust.pkcs12 trust, and other.jks does not. */
+  /** Listens with a certificate for localhost, which each store named trust has, and other.jks does not. */
   private static ServerSocket listenWithTls() throws Exception {
+    return tls().getServerSocketFactory().createServerSocket(0, 50, InetAddress.getByName("127.0.0.1"));
+  }
+
+  static SSLContext tls() throws Exception {
     KeyStore keys = keyPair("server");
     trust(keys, "trust", "jks");
+    trust(keys, "trust", "jceks");
     trust(keys, "trust", "pkcs12");
     trust(keyPair("stranger"), "other", "jks");
     KeyManagerFactory managers = KeyManagerFactory.getInstance(KeyManagerFactory.getDefaultAlgorithm());
     managers.init(keys, PASSWORD.toCharArray());
     SSLContext context = SSLContext.getInstance("TLS");
     context.init(managers.getKeyManagers(), null, null);
-    return context.getServerSocketFactory().createServerSocket(0, 50, InetAddress.getByName("127.0.0.1"));
+    return context;
   }
 
-  private static KeyStore keyPair(String name) throws Exception {
+  static KeyStore keyPair(String name) throws Exception {
     File file = new File(name + ".jks");
     String command = "keytool -genkeypair -keyalg RSA -keysize 2048 -alias key -ext san=dns:localhost -storetype jks";
     String flags = String.format(" -dname CN=%s -keystore %s -storepass %s -keypass %3$s", name, file, PASSWORD);
@@ -85,7 +100,7 @@ final class Servers {
     return keys;
   }
 
-  private static void trust(KeyStore keys, String name, String type) throws Exception {
+  static void trust(KeyStore keys, String name, String type) throws Exception {
     KeyStore store = KeyStore.getInstance(type);
     store.load(null, null);
     store.setCertificateEntry("server", keys.getCertificate("key"));

@@ -9,9 +9,11 @@ import java.io.OutputStream;
 import java.net.Socket;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.TimeZone;
+import org.apache.hadoop.fs.FileChecksum;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hive.conf.HiveConf;
@@ -21,6 +23,9 @@ import org.apache.hadoop.hive.metastore.txn.TxnStore;
 import org.apache.hadoop.hive.metastore.txn.TxnUtils;
 import org.apache.hadoop.hive.ql.Driver;
 import org.apache.hadoop.hive.ql.session.SessionState;
+import org.apache.hadoop.security.alias.CredentialProvider;
+import org.apache.hadoop.security.alias.CredentialProviderFactory;
+import org.apache.hadoop.util.StringUtils;
 
 /**
  * One Hive session. Each request and each reply is a line of JSON:
@@ -32,6 +37,10 @@ import org.apache.hadoop.hive.ql.session.SessionState;
  * {"op": "housekeeping"}                          drops the aborted transactions that have no record of a write left
  * {"op": "candidates"}                            gives {"names": [...]}: the partitions that the initiator looks at
  * {"op": "events"}                                gives {"names": [...]}: the files that events have named
+ * {"op": "checksums"}                             gives the checksum that events have had for each file
+ * {"op": "checksum", "path": "..."}               gives {"names": [...]}: the checksum that Hive's events give that file
+ * {"op": "credential", "provider": "...", "alias": "...", "secret": "..."}
+ *                                                 stores a secret, as `hadoop credential create` does
  * {"op": "list", "path": "..."}                   gives each name in a directory, with its mode, owner and group
  * {"op": "zone", "zone": "PST"}                   sets the JVM's time zone
  * {"op": "start", "server": "..."}                starts one of {@link Servers}, and gives {"port": ...}
@@ -63,6 +72,8 @@ final class Session implements Runnable {
       conf = Judge.configuration();
       conf.set("hive.metastore.uris", servers.metastoreUri);
       SessionState state = SessionState.start(conf);
+      // A session that starts on Tez starts an application at once, even if it runs no query.
+      Judge.chooseEngine(conf);
       BufferedReader in = new BufferedReader(new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
       OutputStream out = client.getOutputStream();
       for (String line = in.readLine(); line != null; line = in.readLine()) {
@@ -108,6 +119,17 @@ final class Session implements Runnable {
         return names(candidates);
       case "events":
         return names(Listener.FILES);
+      case "checksums":
+        JsonObject checksums = new JsonObject();
+        Listener.CHECKSUMS.forEach(checksums::addProperty);
+        return checksums;
+      case "checksum":
+        Path file = new Path(request.get("path").getAsString());
+        FileChecksum checksum = file.getFileSystem(conf).getFileChecksum(file);
+        return names(Collections.singleton(StringUtils.byteToHexString(checksum.getBytes(), 0, checksum.getLength())));
+      case "credential":
+        storeCredential(request);
+        return new JsonObject();
       case "list":
         return list(new Path(request.get("path").getAsString()));
       case "zone":
@@ -189,6 +211,14 @@ final class Session implements Runnable {
           entry.getPath().getName(), entry.getPermission() + " " + entry.getOwner() + " " + entry.getGroup());
     }
     return entries;
+  }
+
+  private void storeCredential(JsonObject request) throws Exception {
+    HiveConf withStore = new HiveConf(conf);
+    withStore.set(CredentialProviderFactory.CREDENTIAL_PROVIDER_PATH, request.get("provider").getAsString());
+    CredentialProvider store = CredentialProviderFactory.getProviders(withStore).get(0);
+    store.createCredentialEntry(request.get("alias").getAsString(), request.get("secret").getAsString().toCharArray());
+    store.flush();
   }
 
   private void stream(JsonObject request) throws Exception {

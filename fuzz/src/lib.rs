@@ -13,7 +13,7 @@ use bytes::Bytes;
 use hive_acid::ValidIds;
 use hive_acid::layout::{DirectoryName, FileName};
 use hive_acid::partitions::{parse_partition_name, partition_name};
-use hive_acid_metastore::Mechanism;
+use hive_acid_metastore::{Login, log_in};
 use hive_acid_orc::{Fetched, Field, FileTail, Form, Projection, ReadOptions, Scalar, Stripe, TailStep, Type};
 
 /// A fuzz target. It panics if it finds a bug, and returns `Some` if the parser accepted the input.
@@ -117,8 +117,8 @@ impl Write for Server {
 /// Takes the input as a server's side of a SASL PLAIN connection. This covers Kerberos too, which uses the same frames
 /// and leaves their contents to the system's library.
 fn sasl(input: &[u8]) -> Option<()> {
-    let mechanism = Mechanism::Plain { user: "user".into(), password: "password".into() };
-    let mut stream = mechanism.negotiate("host", Box::new(Server(Cursor::new(input.to_vec())))).ok()?;
+    let login = Login::Password { user: "user".into(), password: "password".into() };
+    let mut stream = log_in(&login, "host", Box::new(Server(Cursor::new(input.to_vec())))).ok()?;
     let mut replies = Vec::new();
     drop(stream.read_to_end(&mut replies));
     assert!(replies.len() < input.len());

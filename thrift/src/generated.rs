@@ -5716,6 +5716,8 @@ pub trait TMetastoreSyncClient {
   fn create_table_with_constraints(&mut self, table: Table, primary_keys: Vec<KeyConstraint>, foreign_keys: Vec<KeyConstraint>, unique_keys: Vec<KeyConstraint>, not_null: Vec<NotNullConstraint>, defaults: Vec<ExpressionConstraint>, checks: Vec<ExpressionConstraint>) -> thrift::Result<()>;
   fn create_table_req(&mut self, request: CreateTableRequest) -> thrift::Result<()>;
   fn get_table_req(&mut self, request: GetTableRequest) -> thrift::Result<GetTableResponse>;
+  fn get_table(&mut self, database: String, table: String) -> thrift::Result<Table>;
+  fn get_table_objects_by_name(&mut self, database: String, tables: Vec<String>) -> thrift::Result<Vec<Table>>;
   fn get_table_objects_by_name_req(&mut self, request: GetTablesRequest) -> thrift::Result<GetTablesResponse>;
   fn get_all_tables(&mut self, database: String) -> thrift::Result<Vec<String>>;
   fn drop_table(&mut self, database: String, table: String, delete_data: bool) -> thrift::Result<()>;
@@ -6040,6 +6042,60 @@ impl <C: TThriftClient + TMetastoreSyncClientMarker> TMetastoreSyncClient for C 
       }
       verify_expected_message_type(TMessageType::Reply, message_ident.message_type)?;
       let result = MetastoreGetTableReqResult::read_from_in_protocol(self.i_prot_mut())?;
+      self.i_prot_mut().read_message_end()?;
+      result.ok_or()
+    }
+  }
+  fn get_table(&mut self, database: String, table: String) -> thrift::Result<Table> {
+    (
+      {
+        self.increment_sequence_number();
+        let message_ident = TMessageIdentifier::new("get_table", TMessageType::Call, self.sequence_number());
+        let call_args = MetastoreGetTableArgs { database, table };
+        self.o_prot_mut().write_message_begin(&message_ident)?;
+        call_args.write_to_out_protocol(self.o_prot_mut())?;
+        self.o_prot_mut().write_message_end()?;
+        self.o_prot_mut().flush()
+      }
+    )?;
+    {
+      let message_ident = self.i_prot_mut().read_message_begin()?;
+      verify_expected_sequence_number(self.sequence_number(), message_ident.sequence_number)?;
+      verify_expected_service_call("get_table", &message_ident.name)?;
+      if message_ident.message_type == TMessageType::Exception {
+        let remote_error = thrift::Error::read_application_error_from_in_protocol(self.i_prot_mut())?;
+        self.i_prot_mut().read_message_end()?;
+        return Err(thrift::Error::Application(remote_error))
+      }
+      verify_expected_message_type(TMessageType::Reply, message_ident.message_type)?;
+      let result = MetastoreGetTableResult::read_from_in_protocol(self.i_prot_mut())?;
+      self.i_prot_mut().read_message_end()?;
+      result.ok_or()
+    }
+  }
+  fn get_table_objects_by_name(&mut self, database: String, tables: Vec<String>) -> thrift::Result<Vec<Table>> {
+    (
+      {
+        self.increment_sequence_number();
+        let message_ident = TMessageIdentifier::new("get_table_objects_by_name", TMessageType::Call, self.sequence_number());
+        let call_args = MetastoreGetTableObjectsByNameArgs { database, tables };
+        self.o_prot_mut().write_message_begin(&message_ident)?;
+        call_args.write_to_out_protocol(self.o_prot_mut())?;
+        self.o_prot_mut().write_message_end()?;
+        self.o_prot_mut().flush()
+      }
+    )?;
+    {
+      let message_ident = self.i_prot_mut().read_message_begin()?;
+      verify_expected_sequence_number(self.sequence_number(), message_ident.sequence_number)?;
+      verify_expected_service_call("get_table_objects_by_name", &message_ident.name)?;
+      if message_ident.message_type == TMessageType::Exception {
+        let remote_error = thrift::Error::read_application_error_from_in_protocol(self.i_prot_mut())?;
+        self.i_prot_mut().read_message_end()?;
+        return Err(thrift::Error::Application(remote_error))
+      }
+      verify_expected_message_type(TMessageType::Reply, message_ident.message_type)?;
+      let result = MetastoreGetTableObjectsByNameResult::read_from_in_protocol(self.i_prot_mut())?;
       self.i_prot_mut().read_message_end()?;
       result.ok_or()
     }
@@ -8449,6 +8505,340 @@ impl MetastoreGetTableReqResult {
 }
 
 //
+// MetastoreGetTableArgs
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+struct MetastoreGetTableArgs {
+  database: String,
+  table: String,
+}
+
+impl MetastoreGetTableArgs {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<MetastoreGetTableArgs> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("MetastoreGetTableArgs.database", &f_1)?;
+    verify_required_field_exists("MetastoreGetTableArgs.table", &f_2)?;
+    let ret = MetastoreGetTableArgs {
+      database: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      table: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("get_table_args");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("database", TType::String, 1))?;
+    o_prot.write_string(&self.database)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("table", TType::String, 2))?;
+    o_prot.write_string(&self.table)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// MetastoreGetTableResult
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+struct MetastoreGetTableResult {
+  result_value: Option<Table>,
+  meta: Option<MetaException>,
+  missing: Option<NoSuchObjectException>,
+}
+
+impl MetastoreGetTableResult {
+  fn ok_or(self) -> thrift::Result<Table> {
+    if self.meta.is_some() {
+      Err(thrift::Error::User(Box::new(self.meta.unwrap())))
+    } else if self.missing.is_some() {
+      Err(thrift::Error::User(Box::new(self.missing.unwrap())))
+    } else if self.result_value.is_some() {
+      Ok(self.result_value.unwrap())
+    } else {
+      Err(
+        thrift::Error::Application(
+          ApplicationError::new(
+            ApplicationErrorKind::MissingResult,
+            "no result received for MetastoreGetTable"
+          )
+        )
+      )
+    }
+  }
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<MetastoreGetTableResult> {
+    i_prot.read_struct_begin()?;
+    let mut f_0: Option<Table> = None;
+    let mut f_1: Option<MetaException> = None;
+    let mut f_2: Option<NoSuchObjectException> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        0 => {
+          let val = Table::read_from_in_protocol(i_prot)?;
+          f_0 = Some(val);
+        },
+        1 => {
+          let val = MetaException::read_from_in_protocol(i_prot)?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = NoSuchObjectException::read_from_in_protocol(i_prot)?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    let ret = MetastoreGetTableResult {
+      result_value: f_0,
+      meta: f_1,
+      missing: f_2,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("MetastoreGetTableResult");
+    o_prot.write_struct_begin(&struct_ident)?;
+    if let Some(ref fld_var) = self.result_value {
+      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.meta {
+      o_prot.write_field_begin(&TFieldIdentifier::new("meta", TType::Struct, 1))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.missing {
+      o_prot.write_field_begin(&TFieldIdentifier::new("missing", TType::Struct, 2))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// MetastoreGetTableObjectsByNameArgs
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+struct MetastoreGetTableObjectsByNameArgs {
+  database: String,
+  tables: Vec<String>,
+}
+
+impl MetastoreGetTableObjectsByNameArgs {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<MetastoreGetTableObjectsByNameArgs> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<Vec<String>> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_52 = i_prot.read_string()?;
+            val.push(list_elem_52);
+          }
+          i_prot.read_list_end()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("MetastoreGetTableObjectsByNameArgs.database", &f_1)?;
+    verify_required_field_exists("MetastoreGetTableObjectsByNameArgs.tables", &f_2)?;
+    let ret = MetastoreGetTableObjectsByNameArgs {
+      database: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      tables: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("get_table_objects_by_name_args");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("database", TType::String, 1))?;
+    o_prot.write_string(&self.database)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("tables", TType::List, 2))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::String, self.tables.len() as i32))?;
+    for e in &self.tables {
+      o_prot.write_string(e)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// MetastoreGetTableObjectsByNameResult
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+struct MetastoreGetTableObjectsByNameResult {
+  result_value: Option<Vec<Table>>,
+  meta: Option<MetaException>,
+  invalid: Option<InvalidOperationException>,
+  missing: Option<NoSuchObjectException>,
+}
+
+impl MetastoreGetTableObjectsByNameResult {
+  fn ok_or(self) -> thrift::Result<Vec<Table>> {
+    if self.meta.is_some() {
+      Err(thrift::Error::User(Box::new(self.meta.unwrap())))
+    } else if self.invalid.is_some() {
+      Err(thrift::Error::User(Box::new(self.invalid.unwrap())))
+    } else if self.missing.is_some() {
+      Err(thrift::Error::User(Box::new(self.missing.unwrap())))
+    } else if self.result_value.is_some() {
+      Ok(self.result_value.unwrap())
+    } else {
+      Err(
+        thrift::Error::Application(
+          ApplicationError::new(
+            ApplicationErrorKind::MissingResult,
+            "no result received for MetastoreGetTableObjectsByName"
+          )
+        )
+      )
+    }
+  }
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<MetastoreGetTableObjectsByNameResult> {
+    i_prot.read_struct_begin()?;
+    let mut f_0: Option<Vec<Table>> = None;
+    let mut f_1: Option<MetaException> = None;
+    let mut f_2: Option<InvalidOperationException> = None;
+    let mut f_3: Option<NoSuchObjectException> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        0 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Table> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_53 = Table::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_53);
+          }
+          i_prot.read_list_end()?;
+          f_0 = Some(val);
+        },
+        1 => {
+          let val = MetaException::read_from_in_protocol(i_prot)?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = InvalidOperationException::read_from_in_protocol(i_prot)?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = NoSuchObjectException::read_from_in_protocol(i_prot)?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    let ret = MetastoreGetTableObjectsByNameResult {
+      result_value: f_0,
+      meta: f_1,
+      invalid: f_2,
+      missing: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("MetastoreGetTableObjectsByNameResult");
+    o_prot.write_struct_begin(&struct_ident)?;
+    if let Some(ref fld_var) = self.result_value {
+      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::List, 0))?;
+      o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, fld_var.len() as i32))?;
+      for e in fld_var {
+        e.write_to_out_protocol(o_prot)?;
+      }
+      o_prot.write_list_end()?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.meta {
+      o_prot.write_field_begin(&TFieldIdentifier::new("meta", TType::Struct, 1))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.invalid {
+      o_prot.write_field_begin(&TFieldIdentifier::new("invalid", TType::Struct, 2))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.missing {
+      o_prot.write_field_begin(&TFieldIdentifier::new("missing", TType::Struct, 3))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
 // MetastoreGetTableObjectsByNameReqArgs
 //
 
@@ -8691,8 +9081,8 @@ impl MetastoreGetAllTablesResult {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_52 = i_prot.read_string()?;
-            val.push(list_elem_52);
+            let list_elem_54 = i_prot.read_string()?;
+            val.push(list_elem_54);
           }
           i_prot.read_list_end()?;
           f_0 = Some(val);
@@ -9409,8 +9799,8 @@ impl MetastoreGetPartitionNamesResult {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_53 = i_prot.read_string()?;
-            val.push(list_elem_53);
+            let list_elem_55 = i_prot.read_string()?;
+            val.push(list_elem_55);
           }
           i_prot.read_list_end()?;
           f_0 = Some(val);
@@ -9500,8 +9890,8 @@ impl MetastoreGetPartitionsByNamesArgs {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_54 = i_prot.read_string()?;
-            val.push(list_elem_54);
+            let list_elem_56 = i_prot.read_string()?;
+            val.push(list_elem_56);
           }
           i_prot.read_list_end()?;
           f_3 = Some(val);
@@ -9594,8 +9984,8 @@ impl MetastoreGetPartitionsByNamesResult {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Partition> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_55 = Partition::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_55);
+            let list_elem_57 = Partition::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_57);
           }
           i_prot.read_list_end()?;
           f_0 = Some(val);
@@ -10959,9 +11349,9 @@ impl MetastoreAddWriteIdsToMinHistoryArgs {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, i64> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_56 = i_prot.read_string()?;
-            let map_val_57 = i_prot.read_i64()?;
-            val.insert(map_key_56, map_val_57);
+            let map_key_58 = i_prot.read_string()?;
+            let map_val_59 = i_prot.read_i64()?;
+            val.insert(map_key_58, map_val_59);
           }
           i_prot.read_map_end()?;
           f_2 = Some(val);

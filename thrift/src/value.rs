@@ -106,7 +106,7 @@ impl Value {
     }
 
     /// Reads a value of `wire_type` that is nested `depth` levels deep.
-    fn read(input: &mut dyn TInputProtocol, wire_type: TType, depth: usize) -> Result<Self> {
+    pub fn read(input: &mut dyn TInputProtocol, wire_type: TType, depth: usize) -> Result<Self> {
         if depth > MAX_DEPTH {
             return Err(thrift::new_protocol_error(
                 ProtocolErrorKind::DepthLimit,
@@ -170,7 +170,8 @@ impl Value {
         })
     }
 
-    fn write(&self, output: &mut dyn TOutputProtocol) -> Result<()> {
+    /// Writes the value, without a field header.
+    pub fn write(&self, output: &mut dyn TOutputProtocol) -> Result<()> {
         match self {
             Self::Bool(value) => output.write_bool(*value),
             Self::I8(value) => output.write_i8(*value),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use hive_acid_suite::hive::{Generation, Hive};
 use serde_json::{Value, json};
 
-use crate::judge::{Setup, Workspace};
+use crate::judge::Workspace;
 use crate::probes::{ROWS, assert_has, create_table_with_row, error_of, hive_count, load_with_fault, output_of};
 use crate::relay::Relay;
 use crate::scenario::Scenario;
+use crate::setup::Setup;
 
 /// The table of `create_table_with_row`, as CSV.
 const ONE_ROW: &str = "id,name\n0,hive\n";
@@ -50,8 +51,8 @@ fn framed_and_compact(workspace: &mut Workspace) {
     assert_has(&error_of(&mut workspace.command(&[&scan[..], &["--conf", flags[0]]].concat())), &uri);
 }
 
-/// Proves that TLS works with JKS and PKCS #12 trust stores. An untrusted certificate, a wrong host name, a server
-/// without TLS, a wrong password and a JCEKS store each give a distinct error, which shows no password.
+/// Proves that TLS works with JKS, JCEKS and PKCS #12 trust stores. An untrusted certificate, a wrong host name, a
+/// server without TLS and a wrong password each give a distinct error, which shows no password.
 fn tls(workspace: &mut Workspace) {
     let table = create_table_with_row(workspace);
     let judge = workspace.judge;
@@ -65,7 +66,7 @@ fn tls(workspace: &mut Workspace) {
         command
     };
     let password = "hive.metastore.truststore.password=store-secret";
-    for store in ["trust.jks", "trust.pkcs12"] {
+    for store in ["trust.jks", "trust.jceks", "trust.pkcs12"] {
         assert_eq!(output_of(&mut scan(&address, store, password)), ONE_ROW);
     }
     let by_ip_address = address.replace("localhost", "127.0.0.1");
@@ -76,7 +77,6 @@ fn tls(workspace: &mut Workspace) {
         (&plain, "trust.jks", password, "the server does not answer in TLS"),
         (&address, "trust.jks", "metastore.truststore.password=wrong-secret", "its password is wrong"),
         (&address, "trust.pkcs12", "metastore.truststore.password=wrong-secret", "its password is wrong"),
-        (&address, "trust.jks", "hadoop.security.credential.provider.path=jceks://file/x", "JCEKS credential store"),
     ] {
         let error = error_of(&mut scan(address, store, setting));
         assert!(error.contains(words) && !error.contains("-secret"), "{error}");

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use hive_acid_suite::hive::Generation;
-use hive_acid_suite::steps::Player;
 use serde_json::{Value, json};
 
 use crate::judge::Workspace;
 use crate::probes::create_table_with_row;
+use crate::probes::play;
 use crate::scenario::Scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -29,15 +29,13 @@ pub fn scenarios() -> Vec<Scenario> {
             key_index_follows_hive,
         )
         .differs_on("2.3"),
-        Scenario::of_code("upsert-race", "feature Write: writers that upsert one new key leave one row", upsert_race)
-            .differs_on("2.3 4.1"),
+        Scenario::of_code(
+            "upsert-race",
+            "feature Write: writers that upsert one new key leave one row\nalso postgres",
+            upsert_race,
+        )
+        .differs_on("2.3 4.1"),
     ]
-}
-
-/// Runs each line of `steps` as a step of a scenario file.
-fn play(workspace: &mut Workspace, steps: &str) {
-    let mut player = Player::new(workspace);
-    steps.lines().for_each(|step| player.play(step.trim()));
 }
 
 /// Proves that Hive reads each committed transaction of a streaming batch while the batch's files are still open, and

@@ -25,7 +25,7 @@ const TOTAL: &str = "SELECT sum(balance) AS total, count(*) AS accounts FROM t";
 
 pub fn scenario() -> Scenario {
     let head = "feature Write: we and Hive move money at once; no reader sees another total, and no update is lost";
-    Scenario::of_code("bank", &format!("{head}\nalso hive-4.2 hdfs"), bank)
+    Scenario::of_code("bank", &format!("{head}\nalso hive-4.2 hdfs postgres"), bank)
 }
 
 /// Returns three scripts for the same transfer: an `UPDATE`, a `MERGE`, and a `BEGIN` block. Hive runs only the first.

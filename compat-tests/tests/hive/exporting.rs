@@ -14,10 +14,11 @@ use hive_acid_suite::hive::{Generation, Hive};
 use hive_acid_suite::workspace::json_lines;
 use serde_json::{Value, json};
 
-use crate::judge::{Judge, Setup, Workspace, program};
+use crate::judge::{Judge, Workspace, program};
 use crate::probes::output_of;
 use crate::readers::{Readers, normalized_rows};
 use crate::scenario::Scenario;
+use crate::setup::Setup;
 use crate::trial::Trial;
 
 /// The flags that let a migration go ahead when the destination cannot hold nanoseconds or unions.

@@ -11,9 +11,10 @@ use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::Script;
 use hive_acid_suite::workspace::json_lines;
 
-use crate::judge::{Setup, Workspace};
+use crate::judge::Workspace;
 use crate::regenerating;
 use crate::scenario::{Scenario, compactions};
+use crate::setup::Setup;
 use crate::trial::Trial;
 
 /// Returns, for each fixture, a compaction trial on every Hive and a trial on the Hive that wrote it.

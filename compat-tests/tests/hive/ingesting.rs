@@ -17,12 +17,12 @@ use rdkafka::producer::{BaseProducer, Producer};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::judge::Setup::Local;
 use crate::judge::Workspace;
 use crate::kafka::{Broker, TIMEOUT, send};
 use crate::probes::{assert_has, error_of, output_of};
 use crate::relay::Relay;
 use crate::scenario::Scenario;
+use crate::setup::Setup::Local;
 
 pub fn scenarios() -> Vec<Scenario> {
     let on_hive_3 = |name, feature: &str, code| Scenario::of_code(name, feature, code).only_on(&[Local(Hive3)]);

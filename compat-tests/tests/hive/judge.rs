@@ -19,68 +19,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, write_site};
-use crate::containers::Containers;
+use crate::containers::{Containers, free_ports};
+use crate::setup::Setup;
 
 pub type Workspace<'a> = hive_acid_suite::workspace::Workspace<'a, Judge>;
-
-/// A version of Hive, and the storage that holds its tables. The setups with HDFS or S3 have Hive 3.1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Setup {
-    /// Hive 2.3, 3.1 or 4.1, on a local file system.
-    Local(Generation),
-    /// Hive 4.2, on a local file system. It runs only the scenarios that name it, with the steps for Hive 4.1.
-    Hive42,
-    Hdfs,
-    /// HDFS and a Metastore that both require Kerberos.
-    Kerberos,
-    /// The same as `Kerberos`, but we reach HDFS through Hadoop's libhdfs instead of the native client.
-    Libhdfs,
-    S3,
-}
-
-impl Setup {
-    pub const ALL: [Self; 8] = [
-        Self::Local(Generation::Hive2),
-        Self::Local(Generation::Hive3),
-        Self::Local(Generation::Hive4),
-        Self::Hive42,
-        Self::Hdfs,
-        Self::Kerberos,
-        Self::Libhdfs,
-        Self::S3,
-    ];
-
-    pub fn generation(self) -> Generation {
-        match self {
-            Self::Local(generation) => generation,
-            Self::Hive42 => Generation::Hive4,
-            _ => Generation::Hive3,
-        }
-    }
-
-    fn image_tag(self) -> String {
-        if self == Self::Hive42 { "4.2".to_owned() } else { self.generation().to_string() }
-    }
-}
-
-impl std::fmt::Display for Setup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Local(_) | Self::Hive42 => write!(f, "hive-{}", self.image_tag()),
-            other => f.write_str(&format!("{other:?}").to_lowercase()),
-        }
-    }
-}
 
 /// A running Hive. It can be serialized, so that a later run can reuse its containers.
 #[derive(Serialize, Deserialize)]
 pub struct Judge {
+    /// The setup of the trial that is running, which may be one that this judge is the host of.
     pub setup: Setup,
     /// The HDFS or S3 that holds the tables. It is `None` if they are on the local file system.
     cluster: Option<Cluster>,
     /// The Metastore's port, and then the port for sessions.
     ports: Vec<u16>,
     containers: Containers,
+    /// The port of the relay that imitates a vendor's Metastore, while a trial runs on such a setup.
+    #[serde(skip)]
+    relay_port: Option<u16>,
     /// The suffix of each new database's name. It is empty unless an earlier run left this judge running, in which case
     /// the names without a suffix are taken.
     #[serde(skip)]
@@ -90,16 +46,17 @@ pub struct Judge {
     must_stop: AtomicBool,
 }
 
-/// The judge of each setup, in the order of `Setup::ALL`. A failure to start is kept, so that it is not retried.
-static RUNNING: [Mutex<Option<Result<Judge, String>>>; Setup::ALL.len()] =
-    [const { Mutex::new(None) }; Setup::ALL.len()];
+/// The judge of each setup, in the order of `Setup::TABLE`. A failure to start is kept, so that it is not retried.
+static RUNNING: [Mutex<Option<Result<Judge, String>>>; Setup::TABLE.len()] =
+    [const { Mutex::new(None) }; Setup::TABLE.len()];
 
 /// Runs `test` with exclusive use of the judge of `setup`, which is started if necessary. If `test` panics, the error
 /// includes what the containers logged while it ran.
 pub fn with(setup: Setup, test: impl FnOnce(&Judge)) -> Result<(), String> {
-    let slot = &RUNNING[Setup::ALL.iter().position(|known| *known == setup).unwrap()];
-    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-    let judge = slot.get_or_insert_with(|| catch_panic(|| Judge::find_or_start(setup)).flatten()).as_ref()?;
+    let mut slot = RUNNING[setup.host().index()].lock().unwrap_or_else(PoisonError::into_inner);
+    let judge = slot.get_or_insert_with(|| catch_panic(|| Judge::find_or_start(setup.host())).flatten());
+    let judge = judge.as_mut().map_err(|error| error.clone())?;
+    judge.serve(setup);
     let start = SystemTime::now();
     catch_panic(|| test(judge)).map_err(|message| format!("{message}\n\n{}", judge.containers.log_since(start)))
 }
@@ -107,20 +64,18 @@ pub fn with(setup: Setup, test: impl FnOnce(&Judge)) -> Result<(), String> {
 /// Returns the file that describes a judge between runs. Judges are kept only if `HIVE_ACID_KEEP` names a directory for
 /// these files.
 fn kept_file(setup: Setup) -> Option<PathBuf> {
-    Some(PathBuf::from(std::env::var_os("HIVE_ACID_KEEP")?).join(format!("{setup}.json")))
+    Some(PathBuf::from(std::env::var_os("HIVE_ACID_KEEP")?).join(format!("{}.json", setup.host())))
 }
 
-/// Stops the judges of this run, or leaves them for the next one if they are to be kept.
-pub fn finish_run() {
-    for slot in &RUNNING {
-        let Some(Ok(judge)) = slot.lock().unwrap_or_else(PoisonError::into_inner).take() else { continue };
-        match kept_file(judge.setup).filter(|_| !judge.must_stop.load(Relaxed)) {
-            Some(file) => {
-                std::fs::write(file, serde_json::to_vec(&judge).unwrap()).unwrap();
-                judge.containers.leave_running();
-            }
-            None => judge.containers.remove(),
+/// Stops the judge of `setup` if it is running, or leaves it for the next run if it is to be kept.
+pub fn finish(setup: Setup) {
+    let Some(Ok(judge)) = RUNNING[setup.index()].lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
+    match kept_file(setup).filter(|_| !judge.must_stop.load(Relaxed)) {
+        Some(file) => {
+            std::fs::write(file, serde_json::to_vec(&judge).unwrap()).unwrap();
+            judge.containers.leave_running();
         }
+        None => judge.containers.remove(),
     }
 }
 
@@ -154,13 +109,37 @@ impl Judge {
     }
 
     fn start(setup: Setup, mut containers: Containers) -> Result<Self, String> {
-        let is_local = matches!(setup, Setup::Local(_) | Setup::Hive42);
-        let cluster = (!is_local).then(|| Cluster::start(&mut containers, setup)).transpose()?;
-        let variables = cluster.as_ref().map(Cluster::hive_variables).unwrap_or_default();
+        let has_cluster = setup.has_hdfs() || setup.has_s3();
+        let cluster = has_cluster.then(|| Cluster::start(&mut containers, setup)).transpose()?;
+        let options = |options: String| vec![("JAVA_TOOL_OPTIONS", options)];
+        let variables = match setup {
+            Setup::Tez(_) => options("-Djudge.tez=true".to_owned()),
+            Setup::Postgres => {
+                let [port] = free_ports();
+                containers.start("postgres", "postgres", &[&port.to_string()], &[])?;
+                options(format!(
+                    "-Djavax.jdo.option.ConnectionURL=jdbc:postgresql://127.0.0.1:{port}/postgres?user=hive \
+                     -Djavax.jdo.option.ConnectionDriverName=org.postgresql.Driver \
+                     -Djavax.jdo.option.ConnectionUserName=hive"
+                ))
+            }
+            _ => cluster.as_ref().map(Cluster::hive_variables).unwrap_or_default(),
+        };
         let ports = containers.start("judge", &setup.image_tag(), &[], &variables)?;
-        let judge = Self { setup, ports, cluster, containers, database_suffix: String::new(), must_stop: false.into() };
+        let database_suffix = String::new();
+        let judge =
+            Self { setup, ports, cluster, containers, relay_port: None, database_suffix, must_stop: false.into() };
         judge.cluster.iter().for_each(|cluster| cluster.write_hive_site(&judge));
         Ok(judge)
+    }
+
+    /// Prepares the judge for a trial on `setup`, whose host it is.
+    fn serve(&mut self, setup: Setup) {
+        self.setup = setup;
+        self.relay_port = if let Setup::Imitated(vendor) = setup { Some(vendor.imitate(self.ports[0])) } else { None };
+        if setup == Setup::Gcs {
+            self.cluster().imitate_gcs();
+        }
     }
 
     /// Prevents the judge from being kept for a later run. A trial calls this if it cannot run twice on one judge.
@@ -174,7 +153,7 @@ impl Judge {
 
     /// Returns the URI of the judge's main Metastore, which requires no login even in a setup with Kerberos.
     pub fn metastore(&self) -> String {
-        format!("thrift://127.0.0.1:{}", self.ports[0])
+        format!("thrift://127.0.0.1:{}", self.relay_port.unwrap_or(self.ports[0]))
     }
 
     pub fn session_port(&self) -> u16 {
@@ -189,14 +168,17 @@ impl Judge {
 
     /// Creates a database for one test, and resets the state that earlier tests may have left in Hive.
     pub fn workspace(&self, name: &str) -> Workspace<'_> {
-        let database = name.replace('-', "_") + &self.database_suffix;
+        let guest = if self.setup == self.setup.host() { String::new() } else { format!("_{}", self.setup.index()) };
+        let database = name.replace('-', "_") + &guest + &self.database_suffix;
         let mut hive = self.session();
         hive.request(json!({"op": "zone", "zone": "UTC"})).unwrap();
         // A transaction that a failed test left open would hold up the compactor and the cleaner in all later tests.
         for txn in hive.sql("SHOW TRANSACTIONS").iter().filter(|txn| txn[1] == "OPEN") {
             let _ = hive.try_sql(&format!("ABORT TRANSACTIONS {}", txn[0].as_str().unwrap()), &json!({}));
         }
-        hive.sql(&format!("CREATE DATABASE `{database}`"));
+        let location =
+            if self.setup == Setup::Gcs { format!("LOCATION 'gs://open/{database}.db'") } else { String::new() };
+        hive.sql(&format!("CREATE DATABASE `{database}` {location}"));
         Workspace::new(self, &database, &database)
     }
 

@@ -70,20 +70,8 @@ impl Target for OnHive<'_, '_> {
         self.0.command(&["--lock-timeout", "30s"])
     }
 
-    /// Ends the open transactions and the dead process's locks at once, as the Metastore's timeout would.
     fn after_death(&mut self, pid: u32) {
-        let Workspace { warehouse, runtime, .. } = &*self.0;
-        let agent = format!(" pid {pid} ");
-        // The Metastore may still be serving the dead process's last call.
-        std::thread::sleep(Duration::from_millis(500));
-        let txns = runtime.block_on(warehouse.transactions()).unwrap().into_iter();
-        let open = txns.filter(|txn| !txn.aborted).map(|txn| Holder::Txn(txn.id));
-        let mut locks = runtime.block_on(warehouse.locks(None)).unwrap();
-        locks.retain(|lock| {
-            lock.txn.is_none() && lock.owner.split([')', ',']).any(|part| format!("{part} ").contains(&agent))
-        });
-        locks.dedup_by_key(|lock| lock.id);
-        open.chain(locks.iter().map(|lock| Holder::Lock(lock.id))).for_each(|holder| self.1.time_out(holder));
+        end_what_is_left(self.0, &mut self.1, pid);
     }
 
     fn check_in_hive(&mut self, rows: &Value) {
@@ -91,6 +79,22 @@ impl Target for OnHive<'_, '_> {
         hive_rows.sort_by_key(|row| row[0].as_i64());
         assert_eq!(&Value::from(hive_rows), rows);
     }
+}
+
+/// Ends the open transactions and the dead process's locks at once, as the Metastore's timeout would.
+pub fn end_what_is_left(workspace: &Workspace, metastore: &mut Subject, pid: u32) {
+    let Workspace { warehouse, runtime, .. } = workspace;
+    let agent = format!(" pid {pid} ");
+    // The Metastore may still be serving the dead process's last call.
+    std::thread::sleep(Duration::from_millis(500));
+    let txns = runtime.block_on(warehouse.transactions()).unwrap().into_iter();
+    let open = txns.filter(|txn| !txn.aborted).map(|txn| Holder::Txn(txn.id));
+    let mut locks = runtime.block_on(warehouse.locks(None)).unwrap();
+    locks.retain(|lock| {
+        lock.txn.is_none() && lock.owner.split([')', ',']).any(|part| format!("{part} ").contains(&agent))
+    });
+    locks.dedup_by_key(|lock| lock.id);
+    open.chain(locks.iter().map(|lock| Holder::Lock(lock.id))).for_each(|holder| metastore.time_out(holder));
 }
 
 /// Returns the arguments that run an operation, and the rows that the table must have after it.

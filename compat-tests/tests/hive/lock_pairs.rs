@@ -19,8 +19,7 @@ use crate::judge::Workspace;
 use crate::scenario::Scenario;
 
 pub fn scenario() -> Scenario {
-    let head =
-        "feature Write: no pair of our operation and Hive's loses a row or fails a reader\ndiffers 4.1\nalso hive-4.2";
+    let head = "feature Write: no pair of our operation and Hive's loses a row or fails a reader\ndiffers 4.1\nalso hive-4.2 postgres";
     Scenario::of_code("lock-pairs", head, all_pairs)
 }
 

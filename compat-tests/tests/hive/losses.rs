@@ -16,11 +16,12 @@ use hive_acid_suite::workspace::json_lines;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::judge::Setup::{Hdfs, Hive42, Local, S3};
-use crate::judge::{Judge, Setup, Workspace};
+use crate::judge::{Judge, Workspace};
 use crate::probes::{assert_has, error_of, hive_count};
 use crate::relay::Relay;
 use crate::scenario::Scenario;
+use crate::setup::Setup;
+use crate::setup::Setup::{Hdfs, Hive42, Local, S3};
 
 pub fn scenarios() -> Vec<Scenario> {
     let scenario = |name, feature, setups: &[Setup], test| {

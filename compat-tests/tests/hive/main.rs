@@ -1,8 +1,8 @@
 //! Tests hive-acid against real Hive in containers. `make test` builds the images that these tests need.
 //!
 //! This file collects the trials, and `queues` runs them. Most trials are one `Scenario` on one `Setup`. The modules
-//! `cluster`, `containers`, `judge`, `kafka`, `probes`, `readers` and `relay` provide servers and helpers for them.
-//! "We" and "our" mean hive-acid, as opposed to Hive.
+//! `cluster`, `containers`, `http_relay`, `judge`, `kafka`, `probes`, `readers`, `relay` and `vendors` provide servers
+//! and helpers for them. "We" and "our" mean hive-acid, as opposed to Hive.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
@@ -15,17 +15,22 @@ mod creating;
 mod exporting;
 mod fixtures;
 mod formats;
+mod hdfs;
+mod http_relay;
 mod ingesting;
 mod judge;
 mod kafka;
 mod killing;
 mod lock_pairs;
+mod logins;
 mod losses;
 mod manual;
 mod matrix;
 mod migrating;
 mod mixed;
+mod object_stores;
 mod operators;
+mod partitions;
 mod probes;
 mod protocol;
 mod python;
@@ -35,9 +40,12 @@ mod readers;
 mod relay;
 mod scd_examples;
 mod scenario;
+mod setup;
 mod storage;
+mod tez;
 mod times;
 mod trial;
+mod vendors;
 mod writing;
 
 use std::process::ExitCode;
@@ -45,9 +53,9 @@ use std::process::ExitCode;
 use hive_acid::conformance;
 use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::{Script, silence_panics};
-use judge::Setup;
 use libtest_mimic::Arguments;
 use scenario::Scenario;
+use setup::Setup;
 use trial::Trial;
 
 /// Returns whether trials rewrite the generated files, such as fixtures and the matrix, instead of checking them.
@@ -65,7 +73,6 @@ fn main() -> ExitCode {
     }
     silence_panics();
     let conclusion = queues::run(Arguments::from_args(), trials);
-    judge::finish_run();
     kafka::stop();
     conclusion.exit_code()
 }
@@ -84,13 +91,18 @@ fn all_trials() -> Vec<Trial> {
         vec![lock_pairs::scenario()],
         losses::scenarios(),
         access::scenarios(),
+        logins::scenarios(),
+        partitions::scenarios(),
+        tez::scenarios(),
+        object_stores::scenarios(),
+        hdfs::scenarios(),
         storage::scenarios(),
     ]
     .concat();
     let scenarios: Vec<Scenario> = Script::all().map(Scenario::of_script).chain(in_rust).collect();
     let mut trials = vec![matrix::trial(&scenarios)];
     for scenario in scenarios {
-        trials.extend(Setup::ALL.into_iter().filter_map(|setup| scenario.trial(setup)));
+        trials.extend(Setup::all().filter_map(|setup| scenario.trial(setup)));
     }
     for seed in random::seeds() {
         for generation in Generation::ALL {
@@ -102,11 +114,13 @@ fn all_trials() -> Vec<Trial> {
             }
         }
     }
-    let everywhere = |case| Generation::ALL.map(|generation| (case, generation));
-    for ((name, case), generation) in conformance::CASES.into_iter().flat_map(everywhere) {
-        trials.push(Trial::on(Setup::Local(generation), &format!("metastore::{name}"), move |hive| {
+    let setups = Generation::ALL.map(Setup::Local).into_iter().chain([Setup::Postgres]);
+    let everywhere = |case| setups.clone().map(move |setup| (case, setup));
+    for ((name, case), setup) in conformance::CASES.into_iter().flat_map(everywhere) {
+        let trial = Trial::on(setup, &format!("metastore::{name}"), move |hive| {
             case(&mut conformance::Subject::on_hive(&hive.metastore(), &format!("{name}{}", hive.database_suffix)));
-        }));
+        });
+        trials.push(trial.in_short_tier_if(setup != Setup::Postgres));
     }
     trials.extend(fixtures::trials());
     trials.extend(formats::trials());

@@ -7,9 +7,10 @@ use std::process::Command;
 use hive_acid_suite::files::{repository, sorted_entries};
 use hive_acid_suite::hive::Generation;
 
-use crate::judge::{Setup, Workspace, program};
+use crate::judge::{Workspace, program};
 use crate::kafka::Broker;
 use crate::probes::output_of;
+use crate::setup::Setup;
 use crate::trial::Trial;
 
 /// Words that mark the commands which are skipped here. Those commands need Hive 2, two Metastores or libhdfs, and

@@ -13,13 +13,13 @@ use hive_acid_suite::workspace::json_lines;
 use serde_json::{Value, json};
 
 use crate::exporting::iceberg_table;
-use crate::judge::Setup::{Hdfs, Local};
 use crate::judge::{
     Workspace, {self},
 };
 use crate::probes::{assert_has, error_of};
 use crate::readers::{Readers, normalized_rows};
 use crate::scenario::Scenario;
+use crate::setup::Setup::{Hdfs, Local};
 
 const ACID: &str = "CLUSTERED BY (id) INTO 2 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true')";
 const SELECT_ALL: &str = "SELECT * FROM t";

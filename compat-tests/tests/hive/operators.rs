@@ -10,10 +10,10 @@ use hive_acid_suite::workspace::json_lines;
 use serde_json::{Value, json};
 
 use crate::cluster::SECRET_KEY;
-use crate::judge::Setup::{Hdfs, Kerberos, S3};
 use crate::judge::Workspace;
 use crate::probes::{assert_has, create_table_with_row, entries, error_of, hive_count};
 use crate::scenario::Scenario;
+use crate::setup::Setup::{Hdfs, Kerberos, S3};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -28,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
 /// Runs `doctor`, and checks that it has a finding with this check, this status and these words. The exit status must
 /// match, every finding that is not `ok` must have a fix, and the S3 secret must not appear.
 #[track_caller]
-fn assert_finds(command: &mut Command, [check, status, words]: [&str; 3]) {
+pub fn assert_finds(command: &mut Command, [check, status, words]: [&str; 3]) {
     let output = command.args(["--format", "jsonl"]).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     let findings = json_lines(&text);
@@ -54,6 +54,12 @@ fn doctor(workspace: &mut Workspace) {
     assert_finds(&mut doctor(&["--conf", "hive.txn.manager=DummyTxnManager"]), ["transactions", "warning", "Dummy"]);
     assert_finds(&mut doctor(&[]), ["compaction", "warning", "initiator is off"]);
     assert_finds(&mut workspace.command(&["doctor", "missing"]), ["table", "failed", "does not exist"]);
+    let ranger = "hive.security.authorization.manager=org.apache.ranger.authorization.hive.authorizer.RangerHiveAuthorizerFactory";
+    assert_finds(&mut doctor(&["--conf", ranger]), ["ranger", "warning", "row filters, column masks"]);
+    assert_finds(
+        &mut doctor(&["--conf", "ssl.client.truststore.password=x"]),
+        ["secrets", "warning", "given by --conf"],
+    );
     let unused = format!("thrift://localhost:{}", crate::containers::free_ports::<1>()[0]);
     assert_finds(&mut doctor(&["--metastore", &unused]), ["metastore", "failed", &unused]);
     match workspace.judge.setup {

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use hive_acid_suite::steps::Player;
 use serde_json::{Map, Value, json};
 
 use crate::judge::Workspace;
@@ -69,4 +70,16 @@ pub fn load_with_fault(workspace: &mut Workspace, mut command: Command, fault: i
     let _ = input.write_all(rows(ROWS / 2 + 1..=ROWS).as_bytes());
     drop(input);
     load.wait().unwrap().success()
+}
+
+/// Runs each line of `steps` as a step of a scenario file.
+pub fn play(workspace: &mut Workspace, steps: &str) {
+    let mut player = Player::new(workspace);
+    steps.lines().for_each(|step| player.play(step.trim()));
+}
+
+/// Adds a `--conf` to a command for each of these `KEY=VALUE` settings.
+pub fn with_settings(mut command: Command, settings: &[impl AsRef<str>]) -> Command {
+    command.args(settings.iter().flat_map(|setting| ["--conf", setting.as_ref()]));
+    command
 }

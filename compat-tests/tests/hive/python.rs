@@ -8,8 +8,9 @@ use hive_acid_suite::files::{hive_fixtures, repository};
 use hive_acid_suite::hive::{Generation, Hive};
 use hive_acid_suite::script::Script;
 
-use crate::judge::{Judge, Setup};
+use crate::judge::Judge;
 use crate::scenario::Scenario;
+use crate::setup::Setup;
 use crate::trial::Trial;
 
 /// Returns the Python interpreter of one of the Makefile's virtual environments.

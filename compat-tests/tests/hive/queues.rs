@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use libtest_mimic::{Arguments, Conclusion};
 
-use crate::judge::Setup;
+use crate::judge;
+use crate::setup::Setup;
 use crate::times::Times;
 use crate::trial::Trial;
 
@@ -22,6 +23,7 @@ struct Queue {
     /// The name of each trial that has not started, and the seconds that it is expected to take.
     waiting: VecDeque<(String, f64)>,
     is_busy: bool,
+    has_started: bool,
 }
 
 /// The scheduler's state, which the threads of all trials share.
@@ -32,15 +34,18 @@ struct Queues {
 }
 
 impl Queues {
-    /// Returns the queue whose first trial may start now, if there is one. The idle queue with the most work left goes
-    /// first, because the run cannot end before that queue does.
+    /// Returns the queue whose first trial may start now, if there is one. A queue whose judge is running goes first, so
+    /// that few judges take memory at once. Among the others, that with the most work left does, because the run cannot
+    /// end before it.
     fn next_to_start<'a>(&self, all: &'a mut [Queue]) -> Option<&'a mut Queue> {
         if all.iter().filter(|queue| queue.is_busy).count() >= self.trials_at_once {
             return None;
         }
         let seconds_left = |queue: &Queue| queue.waiting.iter().map(|(_, seconds)| seconds).sum::<f64>();
         let idle = all.iter_mut().filter(|queue| !queue.is_busy && !queue.waiting.is_empty());
-        idle.max_by(|left, right| seconds_left(left).total_cmp(&seconds_left(right)))
+        idle.max_by(|left, right| {
+            left.has_started.cmp(&right.has_started).then(seconds_left(left).total_cmp(&seconds_left(right)))
+        })
     }
 
     /// Blocks until the trial `name` is the next to start, and then marks its queue as busy.
@@ -50,14 +55,17 @@ impl Queues {
             if let Some(queue) = self.next_to_start(&mut all).filter(|queue| queue.waiting[0].0 == name) {
                 queue.waiting.pop_front();
                 queue.is_busy = true;
+                queue.has_started = true;
                 return self.has_changed.notify_all();
             }
             all = self.has_changed.wait(all).unwrap();
         }
     }
 
-    /// Marks the queue of `setup` as idle, so that its next trial can start.
+    /// Marks the queue of `setup` as idle, so that its next trial can start. After the last, stops its judge.
     fn finish(&self, setup: Option<Setup>) {
+        let is_last = self.all.lock().unwrap().iter().any(|queue| queue.setup == setup && queue.waiting.is_empty());
+        setup.filter(|_| is_last).into_iter().for_each(judge::finish);
         let mut all = self.all.lock().unwrap();
         all.iter_mut().filter(|queue| queue.setup == setup).for_each(|queue| queue.is_busy = false);
         self.has_changed.notify_all();
@@ -91,7 +99,9 @@ pub fn run(mut arguments: Arguments, trials: Vec<Trial>) -> Conclusion {
             let mut all = queues.all.lock().unwrap();
             match all.iter_mut().find(|queue| queue.setup == setup) {
                 Some(queue) => queue.waiting.push_back(expected),
-                None => all.push(Queue { setup, waiting: VecDeque::from([expected]), is_busy: false }),
+                None => {
+                    all.push(Queue { setup, waiting: VecDeque::from([expected]), is_busy: false, has_started: false })
+                }
             }
             chosen += 1;
         }

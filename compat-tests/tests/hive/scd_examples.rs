@@ -7,7 +7,8 @@ use std::process::Command;
 use hive_acid_suite::hive::Generation;
 use serde_json::Value;
 
-use crate::judge::{Judge, Setup};
+use crate::judge::Judge;
+use crate::setup::Setup;
 use crate::trial::Trial;
 
 /// The directory in which the scripts expect their data.

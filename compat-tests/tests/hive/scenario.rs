@@ -1,28 +1,12 @@
 //! Turns a scenario into one trial for each setup that it runs on, and chooses which of those trials `make test` runs.
 //! A scenario is either a file in `scenarios/` or a Rust function with the same header lines.
 
-use hive_acid_suite::hive::Generation::{
-    Hive2, Hive3, Hive4, {self},
-};
+use hive_acid_suite::hive::Generation;
 use hive_acid_suite::script::{Limit, Script, check_refusal};
 
-use crate::judge::{
-    Setup, Workspace, {self},
-};
+use crate::judge::{self, Workspace};
+use crate::setup::Setup;
 use crate::trial::Trial;
-
-/// The order in which `make test` prefers the setups. Hive 3.1 is first, because a `differs` line names the setups that
-/// differ from Hive 3.1.
-const SHORT_TIER_ORDER: [Setup; Setup::ALL.len()] = [
-    Setup::Local(Hive3),
-    Setup::Local(Hive2),
-    Setup::Local(Hive4),
-    Setup::Hdfs,
-    Setup::Kerberos,
-    Setup::S3,
-    Setup::Libhdfs,
-    Setup::Hive42,
-];
 
 /// A test that runs on several setups, in a new database on each.
 #[derive(Clone)]
@@ -32,13 +16,19 @@ pub struct Scenario {
     code: Option<fn(&mut Workspace)>,
     /// The setups that the scenario is meant for, including those that its `lacks` line skips.
     pub setups: Vec<Setup>,
+    is_long: bool,
 }
 
 impl Scenario {
     /// Creates a scenario that runs on each generation of Hive with local files, and on the setups in its `also` line.
     pub fn of_script(script: Script) -> Self {
-        let runs = |setup: &Setup| matches!(setup, Setup::Local(_)) || script.runs_on(&setup.to_string());
-        Self { setups: Setup::ALL.into_iter().filter(runs).collect(), script, code: None }
+        let runs = |setup: &Setup| match setup {
+            Setup::Local(_) => true,
+            Setup::Imitated(_) => script.runs_on("vendors"),
+            Setup::Tez(_) => script.runs_on("tez"),
+            _ => script.runs_on(&setup.to_string()),
+        };
+        Self { setups: Setup::all().filter(runs).collect(), script, code: None, is_long: false }
     }
 
     /// Creates a scenario in Rust. `head` holds the header lines that a scenario file would start with.
@@ -48,6 +38,11 @@ impl Scenario {
 
     pub fn only_on(self, setups: &[Setup]) -> Self {
         Self { setups: setups.to_vec(), ..self }
+    }
+
+    /// Leaves the scenario to `make test-all`.
+    pub fn long(self) -> Self {
+        Self { is_long: true, ..self }
     }
 
     /// Makes `make test` run the scenario on `places` too, as a `differs` line does in a scenario file.
@@ -65,7 +60,7 @@ impl Scenario {
     /// Returns the setups on which `make test` runs the scenario: the first of its setups, those that its `differs`
     /// line names, and one more Hive for each other sequence of steps that its `@` and `refused` lines make.
     fn short_tier(&self) -> Vec<Setup> {
-        let mut order = SHORT_TIER_ORDER;
+        let mut order = Setup::IN_SHORT_TIER;
         if !order.iter().any(|setup| self.script.differs_on(&setup.to_string())) {
             // Any Hive will do. The scenario's name chooses one, so that the three queues are about equally long.
             let hives = Generation::ALL.len();
@@ -93,7 +88,7 @@ impl Scenario {
         let Self { script, code, .. } = self.clone();
         let limit = script.limits.get(&setup.generation()).cloned();
         let name = format!("{setup}::{}{}", script.name, if limit.is_some() { "::is-refused" } else { "" });
-        let trial = Trial::new(name, Some(setup), move || {
+        let trial = Trial::new(name, Some(setup.host()), move || {
             let outcome = judge::with(setup, |hive| {
                 let mut workspace = hive.workspace(&script.name);
                 match code {
@@ -103,7 +98,7 @@ impl Scenario {
             });
             check_refusal(outcome, limit.as_ref())
         });
-        Some(trial.in_short_tier_if(self.short_tier().contains(&setup)))
+        Some(trial.in_short_tier_if(!self.is_long && self.short_tier().contains(&setup)))
     }
 }
 

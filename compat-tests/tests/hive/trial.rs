@@ -3,9 +3,8 @@
 
 use hive_acid_suite::script::catch_panic;
 
-use crate::judge::{
-    Judge, Setup, {self},
-};
+use crate::judge::{self, Judge};
+use crate::setup::Setup;
 
 /// One named test.
 pub struct Trial {
@@ -27,7 +26,7 @@ impl Trial {
 
     /// Creates a trial named `SETUP::NAME` that runs `test` on the judge of `setup`, and fails if `test` panics.
     pub fn on(setup: Setup, name: &str, test: impl FnOnce(&Judge) + Send + 'static) -> Self {
-        Self::new(format!("{setup}::{name}"), Some(setup), move || judge::with(setup, test))
+        Self::new(format!("{setup}::{name}"), Some(setup.host()), move || judge::with(setup, test))
     }
 
     /// Creates a trial that needs no Hive, and fails if `test` panics.

@@ -26,8 +26,12 @@ const PARTITIONED: &str = "CREATE TABLE t (id int, n int) PARTITIONED BY (p int)
 pub fn scenarios() -> Vec<Scenario> {
     let scenario = |name, feature, test| Scenario::of_code(name, &format!("feature Write: {feature}"), test);
     vec![
-        scenario("parallel-updates", "two writers update every row at once, and no id repeats", parallel_updates)
-            .differs_on("2.3 4.1"),
+        scenario(
+            "parallel-updates",
+            "two writers update every row at once, and no id repeats\nalso postgres vendors",
+            parallel_updates,
+        )
+        .differs_on("2.3 4.1"),
         scenario("storage-faults", "a MERGE whose storage fails at any call changes all or nothing", storage_faults),
         scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies)
             .differs_on("2.3 4.1"),
@@ -38,13 +42,17 @@ pub fn scenarios() -> Vec<Scenario> {
             .differs_on("2.3 4.1"),
         scenario("events", "the Metastore's listeners get our files, if events are on", events).differs_on("2.3 4.1"),
         scenario("idle", "an idle `load` and an empty BEGIN hold no transaction", idle),
-        scenario("blocks", "Hive sees all of a BEGIN or none; a conflict or a timeout ends it", begin_blocks)
-            .differs_on("2.3 4.1"),
+        scenario(
+            "blocks",
+            "Hive sees all of a BEGIN or none; a conflict or a timeout ends it\nalso postgres",
+            begin_blocks,
+        )
+        .differs_on("2.3 4.1"),
     ]
 }
 
 /// Opens a session of our SQL engine in this process, with the workspace's database as its current one.
-fn session(workspace: &Workspace, settings: Settings) -> Session {
+pub fn session(workspace: &Workspace, settings: Settings) -> Session {
     session_with_faults(workspace, settings, Faults::default())
 }
 
@@ -57,7 +65,7 @@ fn session_with_faults(workspace: &Workspace, settings: Settings, faults: Faults
 }
 
 /// Runs a script in one of our sessions, and returns how many rows its last query had.
-fn run(workspace: &Workspace, session: &mut Session, script: &str) -> hive_acid::Result<usize> {
+pub fn run(workspace: &Workspace, session: &mut Session, script: &str) -> hive_acid::Result<usize> {
     workspace.runtime.block_on(async {
         let mut count = 0;
         for statement in split_script(script, &[])? {

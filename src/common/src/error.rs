@@ -188,6 +188,12 @@ pub fn again_if_removed<T>(mut list_and_read: impl FnMut() -> Result<T>) -> Resu
     }
 }
 
+/// Returns the message of the innermost source of `error`. The outer messages of an HTTP client say little, and can
+/// repeat a URL that holds a token.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 /// Adds a location to the error of a result.
 pub trait At<T> {
     /// Converts the error, if there is one, and sets its location as [`Error::at`] does.

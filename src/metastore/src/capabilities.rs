@@ -17,29 +17,49 @@ pub const POSITIONAL_PROPERTY: &str = "orc.force.positional.evolution";
 pub struct Capabilities {
     /// Each table has separate write ids, and is ACID v2. Without this, transaction ids serve instead, as in Hive 2.
     pub write_ids: bool,
-    /// Each compaction runs in a transaction and writes `_v` names, and statistics have write ids, as in Hive 4.
+    /// Each compaction runs in a transaction and writes `_v` names, as in Hive 4 and CDP.
     pub compaction_txns: bool,
     /// `SHARED_WRITE` locks do not keep each other out, and there is the mode `EXCL_WRITE`, which does, as in Hive 4.
     pub exclusive_write_locks: bool,
     /// Hive's cleaner waits only for readers that have registered the write ids that they need
     /// (`metastore.txn.use.minhistorywriteid`).
     pub min_history_write_ids: bool,
+    /// The compaction queue has pools, so that a worker can claim one particular request.
+    pub compaction_pools: bool,
+    /// The server has `get_table_req`, which HDP 2.6 lacks.
+    pub table_requests: bool,
+    /// The server has primary and foreign keys, which HDP 2.6 lacks.
+    pub keys: bool,
+    /// The server has `alter_table_req`, and changes statistics only for a caller with a write id, as from HDP 3 on.
+    pub transactional_statistics: bool,
+    /// The server has `create_table_req`, which takes the capabilities of the client, as from HDP 3.1.5 on.
+    pub create_requests: bool,
+    /// The server has `add_write_notification_log`, as from HDP 3 on.
+    pub write_notification_log: bool,
     /// Writers tell the Metastore's listeners which files they add.
     pub dml_events: bool,
     /// The value of `orc.force.positional.evolution` in the site's files, if they set it.
     pub positional_evolution: Option<bool>,
+    /// The most partitions that one call may ask for (`metastore.limit.partition.request`), if there is a limit.
+    pub partition_limit: Option<usize>,
     /// How long a transaction lives without a heartbeat.
     pub txn_timeout: Duration,
 }
 
 impl Capabilities {
     /// Returns each boolean capability that can be overridden, with its name.
-    fn flags(&mut self) -> [(&'static str, &mut bool); 5] {
+    fn flags(&mut self) -> [(&'static str, &mut bool); 11] {
         [
             ("write_ids", &mut self.write_ids),
             ("compaction_txns", &mut self.compaction_txns),
             ("exclusive_write_locks", &mut self.exclusive_write_locks),
             ("min_history_write_ids", &mut self.min_history_write_ids),
+            ("compaction_pools", &mut self.compaction_pools),
+            ("table_requests", &mut self.table_requests),
+            ("keys", &mut self.keys),
+            ("transactional_statistics", &mut self.transactional_statistics),
+            ("create_requests", &mut self.create_requests),
+            ("write_notification_log", &mut self.write_notification_log),
             ("dml_events", &mut self.dml_events),
         ]
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Capabilities;
+use crate::hive::BATCH_SIZE;
 
 /// The major version of Hive, as far as the calls of its Metastore show it. CDP's Hive 3 has the calls of Hive 4.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
@@ -25,9 +26,10 @@ pub enum HiveVersion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Publication {
     /// The compaction is an entry of the compaction queue, and the commit of its transaction publishes it. Hive 4 works
-    /// this way.
+    /// this way, if its queue has pools.
     QueueCommit,
-    /// The rename of one directory into place publishes the compaction. Hive 2 and 3 work this way.
+    /// The rename of one directory into place publishes the compaction. Hive 2 and 3 work this way, and we do
+    /// on a build of CDP whose queue has no pools.
     SingleRename,
     /// Each output directory is renamed into place, and readers ignore the delta and the delete delta of a minor
     /// compaction until both are there. The embedded warehouse works this way.
@@ -52,6 +54,8 @@ pub struct Dialect {
     pub has_lockless_reads: bool,
     /// Inserts and updates have the lock modes `SHARED_WRITE` and `EXCL_WRITE`.
     pub has_exclusive_write_locks: bool,
+    /// The Metastore can grant a lock that conflicts with another holder's, if it also overlaps one of the requester's.
+    pub grants_past_other_holders: bool,
     /// The locks of a transactional table move with it when it is renamed.
     pub locks_follow_renames: bool,
     /// Hive's cleaner waits for open transactions, and removes files whoever holds a lock.
@@ -65,6 +69,12 @@ pub struct Dialect {
 
     /// A transactional table must have buckets.
     pub requires_buckets: bool,
+    /// Tables are fetched by `get_table_req`, and not by `get_table`.
+    pub has_table_requests: bool,
+    /// The most partitions that one call may name.
+    pub max_partitions_in_request: usize,
+    /// Tables can have primary and foreign keys.
+    pub has_keys: bool,
     /// Tables can have other constraints than primary and foreign keys.
     pub has_constraints: bool,
     /// Managed tables are in a directory of the Metastore's choice, and not in that of their database.
@@ -77,6 +87,8 @@ pub struct Dialect {
     pub misspells_collection_delimiter: bool,
     /// Writers tell the Metastore's listeners which files they add.
     pub has_dml_events: bool,
+    /// An insert event starts with whether it replaces the rows, as in Hive 3 and HDP 2.6.
+    pub events_tell_of_overwrites: bool,
     /// Writers report their files to the transaction's write notification log, and not in an insert event.
     pub has_write_notification_log: bool,
     /// Hive has a storage handler for Iceberg tables.
@@ -84,6 +96,8 @@ pub struct Dialect {
 
     /// How a compaction is published.
     pub publication: Publication,
+    /// Hive's compactor workers can run in HiveServer2, where the Metastore does not know of them.
+    pub has_workers_outside_metastore: bool,
     /// A reader uses the delta of a minor compaction only together with its delete delta.
     pub reads_delta_pairs_whole: bool,
     /// A reader can take the base of an aborted overwrite for the table's contents.
@@ -98,6 +112,8 @@ pub struct Dialect {
     pub stated_positional_evolution: Option<bool>,
     /// ORC columns are matched by position if neither the site nor the table says how to match them.
     pub matches_by_position_by_default: bool,
+    /// That default is certain. Before Hive 4 it is a vendor's choice, which no call reveals.
+    pub knows_default_matching: bool,
     /// An ORC file that names no calendar has the proleptic Gregorian one.
     pub assumes_proleptic_calendar: bool,
     /// Hive reads the calendar that an ORC file names. If it does not, we must write the hybrid calendar.
@@ -129,6 +145,7 @@ impl Dialect {
             readers_open_transactions: since_hive_3,
             has_lockless_reads: since_hive_4,
             has_exclusive_write_locks: capabilities.exclusive_write_locks,
+            grants_past_other_holders: !capabilities.exclusive_write_locks,
             locks_follow_renames: since_hive_3,
             cleaner_ignores_locks: since_hive_4,
             cleaner_needs_registered_readers: capabilities.min_history_write_ids,
@@ -136,23 +153,33 @@ impl Dialect {
             txn_timeout: capabilities.txn_timeout,
 
             requires_buckets: !since_hive_3,
+            has_table_requests: capabilities.table_requests,
+            max_partitions_in_request: capabilities.partition_limit.unwrap_or(BATCH_SIZE).clamp(1, BATCH_SIZE),
+            has_keys: capabilities.keys,
             has_constraints: since_hive_3,
             has_managed_directory: since_hive_4,
-            checks_client_capabilities: since_hive_4,
-            alterations_have_write_ids: since_hive_4,
+            checks_client_capabilities: capabilities.create_requests,
+            alterations_have_write_ids: capabilities.transactional_statistics,
             misspells_collection_delimiter: !since_hive_3,
             has_dml_events: capabilities.dml_events,
-            has_write_notification_log: since_hive_4,
+            events_tell_of_overwrites: since_hive_3 || !capabilities.table_requests,
+            has_write_notification_log: capabilities.write_notification_log,
             has_iceberg_handler: since_hive_4,
 
-            publication: if since_hive_4 { Publication::QueueCommit } else { Publication::SingleRename },
+            publication: match since_hive_4 && capabilities.compaction_pools {
+                true => Publication::QueueCommit,
+                false => Publication::SingleRename,
+            },
+            has_workers_outside_metastore: since_hive_4,
             reads_delta_pairs_whole: false,
             may_read_aborted_base: !since_hive_4,
             removes_files_unmarked: true,
             delete_needs_consecutive_files: is_hive_3,
 
             stated_positional_evolution: capabilities.positional_evolution,
-            matches_by_position_by_default: since_hive_4,
+            // HDP 3 is the Hive 3 that has transactional statistics.
+            matches_by_position_by_default: since_hive_4 || capabilities.transactional_statistics,
+            knows_default_matching: since_hive_4,
             assumes_proleptic_calendar: is_hive_3,
             reads_file_calendar: since_hive_3,
             evolves_like_hive_3: !since_hive_4,
@@ -171,12 +198,20 @@ impl Dialect {
             compaction_txns: false,
             exclusive_write_locks: false,
             min_history_write_ids: false,
+            compaction_pools: false,
+            table_requests: true,
+            keys: true,
+            transactional_statistics: false,
+            create_requests: false,
+            write_notification_log: false,
             dml_events: false,
+            partition_limit: None,
             positional_evolution: Some(false),
             txn_timeout,
         });
         Self {
             hive_version: None,
+            grants_past_other_holders: false,
             publication: Publication::PairedRenames,
             reads_delta_pairs_whole: true,
             removes_files_unmarked: false,

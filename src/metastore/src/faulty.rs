@@ -127,6 +127,8 @@ impl Metastore for Faulty<Box<dyn Metastore>> {
         add_partition_at(table: &TableDefinition, name: &str, location: &Location) -> ();
         drop_partition(table: &TableDefinition, name: &str, files: DroppedFiles) -> ();
         notify(write: &TableWrite, added: &AddedFiles) -> ();
+        recycle(location: &Location) -> ();
+        server_setting(key: &str) -> Option<String>;
         invalidate_statistics(write: &TableWrite, partitions: &[String]) -> ();
         store_statistics(write: &TableWrite, statistics: &[(String, BasicStatistics)]) -> ();
         open_txn() -> i64, begins |&txn: &i64| Some(Holder::Txn(txn));

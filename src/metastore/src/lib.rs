@@ -40,10 +40,12 @@ pub use external_tables::ExternalTables;
 pub use file_format::FileFormat;
 pub use heartbeat::Heartbeat;
 pub use hive::HiveConnector;
-pub use hive::channel::{Channel, Connection};
+pub use hive::channel::{Channel, Connection, Timeout};
 pub use hive::gssapi::SecurityContext;
-pub use hive::sasl::{Kerberos, Mechanism};
-pub use hive::tls::Tls;
+pub use hive::http::Http;
+pub use hive::login::{Kerberos, Login};
+pub use hive::sasl::log_in;
+pub use hive::zookeeper::Registry;
 use hive_acid_common::{Error, ErrorKind, Result};
 use hive_acid_storage::Location;
 pub use locks::{HeldLock, LockComponent, LockMode, LockStatus, Operation};
@@ -105,6 +107,8 @@ pub struct AddedFiles {
     pub replaces: bool,
     /// The new data files.
     pub files: Vec<Location>,
+    /// The checksums of the first of `files`, in their order. The others have none, as on a file system without any.
+    pub checksums: Vec<String>,
 }
 
 /// The partitions and the write ids of the existing files for which [`Metastore::register`] creates a table.
@@ -221,6 +225,18 @@ pub trait Metastore: Send {
     /// Tells the Metastore's event listeners which files a write has added to a partition. The call must not be
     /// repeated after a lost reply, because the listeners would get the event twice.
     fn notify(&mut self, write: &TableWrite, added: &AddedFiles) -> Result<()>;
+    /// Moves a file, or the visible files below a directory, to the change manager of replication (`cm_recycle`), where
+    /// a replica that is behind still finds them. The caller must remove what is left. This does nothing if the change
+    /// manager is off, as the default does.
+    fn recycle(&mut self, _location: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns one of the server's settings, or `None` if it is not set or the Metastore has no settings.
+    fn server_setting(&mut self, _key: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Removes the statistics that a write makes stale, from these partitions or, if the list is empty, from the table.
     /// Call it before the commit: Hive 4 would otherwise answer queries such as `count(*)` from the old statistics.
     fn invalidate_statistics(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()>;
@@ -349,12 +365,10 @@ struct Identity {
 }
 
 impl Identity {
-    /// Returns the identity of this process. As in Hadoop, `HADOOP_USER_NAME` overrides the system's user name.
+    /// Returns the identity that this process has before any login.
     fn current() -> Self {
         Self {
-            user: without_quotes(
-                &std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".into()),
-            ),
+            user: without_quotes(&hive_acid_common::security::simple_user()),
             host: without_quotes(&whoami::hostname().unwrap_or_else(|_| "localhost".into())),
             agent: format!("hive-acid {} pid {}", env!("CARGO_PKG_VERSION"), std::process::id()),
         }

@@ -2,7 +2,7 @@
 //! which [`Metastore::lock`](super::Metastore::lock) requests them and [`Metastore::locks`](super::Metastore::locks)
 //! lists them.
 
-use super::{Dialect, TableName};
+use super::{Dialect, Holder, TableName};
 
 /// The mode of a lock. The embedded metastore stores these numbers, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -133,6 +133,19 @@ pub struct HeldLock {
 }
 
 impl HeldLock {
+    /// Returns the lock's transaction, or the lock itself if it has none.
+    pub fn holder(&self) -> Holder {
+        self.txn.map_or(Holder::Lock(self.status.id), Holder::Txn)
+    }
+
+    /// Whether this lock and one of `mode` on a partition of the same table, or with `None` on all of that table, keep
+    /// each other out.
+    pub fn conflicts_with(&self, partition: Option<&str>, mode: LockMode) -> bool {
+        let overlaps =
+            self.partition.as_ref().zip(partition).is_none_or(|(one, other)| one.eq_ignore_ascii_case(other));
+        overlaps && !self.mode.allows(mode)
+    }
+
     /// Whether `hive-acid`, in this process or another, has requested the lock.
     pub fn is_ours(&self) -> bool {
         self.owner.contains("(hive-acid ")

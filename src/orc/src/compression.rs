@@ -29,10 +29,19 @@ pub enum Compression {
     Lzo = 3,
     Lz4 = 4,
     Zstd = 5,
+    /// Brotli can be read, but not written.
+    Brotli = 6,
 }
 
-const ALL: [Compression; 6] =
-    [Compression::None, Compression::Zlib, Compression::Snappy, Compression::Lzo, Compression::Lz4, Compression::Zstd];
+const ALL: [Compression; 7] = [
+    Compression::None,
+    Compression::Zlib,
+    Compression::Snappy,
+    Compression::Lzo,
+    Compression::Lz4,
+    Compression::Zstd,
+    Compression::Brotli,
+];
 
 impl Compression {
     pub(crate) fn from_code(code: u32) -> Result<Self> {
@@ -96,6 +105,11 @@ impl Codec {
             Compression::Zstd if !is_original => {
                 ZSTD_DECODER.with_borrow_mut(|zstd| zstd.decompress_to_buffer(chunk, output).ok())
             }
+            Compression::Brotli if !is_original => {
+                let mut unfilled = &mut *output;
+                let outcome = brotli_decompressor::BrotliDecompress(&mut &*chunk, &mut unfilled);
+                outcome.ok().map(|()| capacity - unfilled.len())
+            }
             _ => {
                 output.copy_from_slice(chunk);
                 Some(capacity)
@@ -114,6 +128,7 @@ impl Codec {
                 zstd::zstd_safe::get_frame_content_size(chunk).ok().flatten().map(|size| size as usize)
             }
             Compression::Snappy => snap::raw::decompress_len(chunk).ok(),
+            Compression::Brotli => None,
             _ => Some((chunk.len() + 1) * DEFLATE_BEST_RATIO),
         };
         bound.map_or(self.block_size, |bound| bound.min(self.block_size))
@@ -158,7 +173,7 @@ impl Codec {
                 Compression::Zstd => {
                     ZSTD_ENCODER.with_borrow_mut(|zstd| zstd.compress(destination, block, ZSTD_LEVEL).ok())
                 }
-                Compression::None | Compression::Lzo => None,
+                Compression::None | Compression::Lzo | Compression::Brotli => None,
             };
             let header = match length.filter(|&length| length < block.len()) {
                 Some(length) => length << 1,

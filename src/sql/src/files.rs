@@ -5,7 +5,7 @@ use hive_acid::format::DirectoryWriter;
 use hive_acid::schema::{arrow_schema, batch, convert, store};
 use hive_acid::{Conversion, Error, FileFormat, Form, Location, Operation, Result, SourceFiles, Table, TableName};
 
-use crate::change::{check_not_temporary_external, declare_write};
+use crate::change::{Written, check_not_temporary_external, declare_write};
 use crate::outcome::{ChangeKind, Changed, Outcome};
 use crate::partitions;
 use crate::planner::Planner;
@@ -71,7 +71,8 @@ async fn load(
         files.check_removable().await?;
     }
     let operation = if overwrites { Operation::Overwrite } else { Operation::Insert };
-    let mut transactions = declare_write(Accesses::new(options), &table, operation).begin().await?;
+    let mut transactions =
+        declare_write(Accesses::new(options), &table, operation, Written::Named(partition.clone())).begin().await?;
     let transaction = transactions.of_mut(name)?;
     let mut changed = Changed::of_nothing(
         options,

@@ -120,14 +120,14 @@ impl Storage {
         self.file_system(location)?.owner(location).at(location)
     }
 
-    /// Asks [`FileSystem::knows_length_of_open_files`] of the file system that `location` is on.
-    pub fn knows_length_of_open_files(&self, location: &Location) -> Result<bool> {
-        Ok(self.file_system(location)?.knows_length_of_open_files())
+    /// Returns a file's checksum. See [`FileSystem::checksum`].
+    pub fn checksum(&self, file: &Location) -> Result<Option<String>> {
+        self.file_system(file)?.checksum(file).at(file)
     }
 
-    /// Asks [`FileSystem::can_sync`] of the file system that `location` is on.
+    /// Whether a file below `location` can be synced, and then read while it is open.
     pub fn can_sync(&self, location: &Location) -> Result<bool> {
-        Ok(self.file_system(location)?.can_sync())
+        self.file_system(location).map(|files| files.can_sync() && files.can_read_open_files(location))
     }
 
     /// Makes the names of the files in a directory durable.
@@ -212,6 +212,20 @@ impl Storage {
 
     /// Reads the whole of a listed file.
     pub fn read_all(&self, file: &Entry) -> Result<Bytes> {
+        self.open(&file.location)?.read(0..file.length)
+    }
+
+    /// Reads the whole of a file whose length is not known.
+    pub(crate) fn read_whole(&self, file: &Location) -> Result<Bytes> {
+        if let Some(path) = file.local_path() {
+            return std::fs::read(path).map(Bytes::from).at(file);
+        }
+        let entry = self.list(&file.sibling(""))?.into_iter().find(|entry| entry.location == *file);
+        self.read_all(&entry.ok_or_else(crate::file_system::not_found).at(file)?)
+    }
+
+    /// Reads all that has been flushed to a listed file, which a streaming writer may still have open.
+    pub fn read_flushed(&self, file: &Entry) -> Result<Bytes> {
         self.bytes_read.fetch_add(file.length, Ordering::Relaxed);
         self.open(&file.location)?.inner.read_to_end(file.length).at(&file.location)
     }

@@ -75,8 +75,8 @@ pub(super) struct Faulty(pub Arc<dyn FileSystem>, pub Hook);
 struct FaultyFile<T>(T, Hook, Location);
 
 impl FileSystem for Faulty {
-    fn knows_length_of_open_files(&self) -> bool {
-        self.0.knows_length_of_open_files()
+    fn checksum(&self, file: &Location) -> Result<Option<String>> {
+        self.0.checksum(file)
     }
 
     fn has_atomic_rename(&self) -> bool {
@@ -85,6 +85,10 @@ impl FileSystem for Faulty {
 
     fn can_sync(&self) -> bool {
         self.0.can_sync()
+    }
+
+    fn can_read_open_files(&self, directory: &Location) -> bool {
+        self.0.can_read_open_files(directory)
     }
 
     fn sync_names(&self, directory: &Location) -> Result<()> {

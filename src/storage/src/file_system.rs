@@ -35,15 +35,16 @@ pub struct Entry {
 /// "Durable" means that the change survives a crash of the machine. A transaction commits in the Metastore only after
 /// its files are closed and renamed, so a change that is not durable by then could lose committed rows.
 pub trait FileSystem: Send + Sync {
-    /// Whether a reader can see all that another process has flushed to a file that it still has open. If not, the
-    /// files of a running streaming writer are refused, because they would seem to lack committed rows.
-    fn knows_length_of_open_files(&self) -> bool;
-    /// Whether [`Self::rename`] moves a whole directory in one step. If not, work that relies on such a rename is
-    /// refused: a reader could otherwise take a half-copied base for a complete one, and miss rows.
+    /// Whether [`Self::rename`] moves a whole directory in one step. If not, it must move the visible files one by
+    /// one, each in one step, and before the hidden ones. Callers then publish only what a reader cannot see half of.
     fn has_atomic_rename(&self) -> bool;
     /// Whether the files that [`Self::create`] returns support [`WriteFile::sync`].
     fn can_sync(&self) -> bool {
         false
+    }
+    /// Whether this client can read what another has synced to a file below `directory`. The default is that it can.
+    fn can_read_open_files(&self, _directory: &Location) -> bool {
+        true
     }
     /// Makes the names of the files in a directory durable. The default does nothing, which is right where creating a
     /// file already makes its name durable.
@@ -55,6 +56,12 @@ pub trait FileSystem: Send + Sync {
     fn owner(&self, _: &Location) -> Result<Option<String>> {
         Ok(None)
     }
+    /// Returns the checksum of a closed file as Hadoop's `getFileChecksum` gives it, in hexadecimal. A file system that
+    /// has no checksums returns `None`, as the default does.
+    fn checksum(&self, _file: &Location) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Returns the files and directories directly inside `directory`, hidden ones included, in any order.
     ///
     /// The listing must have everything that any process has finished creating or renaming before the call, or a reader
@@ -103,8 +110,8 @@ pub trait ReadFile: Send + Sync {
     fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         ranges.iter().map(|range| self.read(range.clone())).collect()
     }
-    /// Reads the whole file. `listed` is its length in a listing, which can lag behind while a writer has the file
-    /// open. A file system on which that happens should ignore `listed` if it can read to the real end.
+    /// Reads all that has been flushed to a file that a writer may still have open. `listed` is its length in a listing.
+    /// A file system on which that can lag behind must read to the real end, or fail.
     fn read_to_end(&self, listed: u64) -> Result<Bytes> {
         self.read(0..listed)
     }

@@ -1,26 +1,27 @@
-//! This crate gives access to the file systems that tables are stored on: local files, HDFS and S3.
+//! This crate gives access to the file systems that tables are stored on: local files, HDFS and object stores.
 //!
 //! Other crates use [`Storage`], which picks a [`FileSystem`] by the scheme of each [`Location`]. Every call blocks, so
 //! it must be made off Tokio's I/O threads.
 
 mod access;
-mod bridge;
 #[cfg(any(test, feature = "conformance"))]
 pub mod conformance;
 #[cfg(feature = "conformance")]
 pub mod faulty;
 mod file_system;
 mod hdfs;
+pub mod http;
 #[cfg(feature = "libhdfs")]
 mod libhdfs;
 mod local;
 mod location;
+mod objects;
 mod observers;
 mod open_file;
 mod replacement;
-mod s3;
 mod schemes;
 mod scratch;
+pub mod secrets;
 mod umask;
 
 pub use access::{Storage, is_hidden};
@@ -29,6 +30,3 @@ pub use location::Location;
 pub use open_file::{FileReader, OpenFile};
 pub use replacement::{draft_for, replace_with_draft};
 pub use scratch::Scratch;
-
-/// The end of the subject of an "is not supported" error, for something that only Hadoop's Java client can do.
-pub const WITHOUT_LIBHDFS: &str = "without the build feature libhdfs and hive-acid.hdfs.client=libhdfs,";

@@ -36,10 +36,6 @@ impl FileSystem for LocalFileSystem {
         true
     }
 
-    fn knows_length_of_open_files(&self) -> bool {
-        true
-    }
-
     fn can_sync(&self) -> bool {
         true
     }

@@ -59,6 +59,11 @@ impl Location {
         self.local_path().is_none()
     }
 
+    /// Whether the location is in an object store, which cannot rename a directory in one step.
+    pub fn is_in_object_store(&self) -> bool {
+        crate::schemes::is_object_store(self.scheme())
+    }
+
     /// Returns the path on this machine, or `None` if the location is remote.
     pub fn local_path(&self) -> Option<&Path> {
         self.0.strip_prefix("file:").map(Path::new)

@@ -1,11 +1,13 @@
 //! This module is the registry of file systems. It maps the scheme of a location's URI to the function that connects to
-//! a [`FileSystem`], which [`Storage`](crate::Storage) calls on first use. A new file system needs a line in `SCHEMES`.
+//! a [`FileSystem`], which [`Storage`](crate::Storage) calls on first use. A new file system needs a line in
+//! `SCHEMES`, or in `OBJECT_STORES`.
 
 use std::sync::Arc;
 
 use hive_acid_common::{Error, Result, Settings};
 
-use crate::{FileSystem, hdfs, local, s3, umask};
+use crate::objects::{ObjectFileSystem, azure, gcs, s3};
+use crate::{FileSystem, hdfs, local, umask};
 
 /// The site's property that chooses between the native HDFS client and Hadoop's Java client.
 const HDFS_CLIENT_PROPERTY: &str = "hive-acid.hdfs.client";
@@ -23,17 +25,30 @@ pub(crate) struct Request<'a> {
 }
 
 type Connect = fn(&Request) -> Result<Arc<dyn FileSystem>>;
+type ConnectToBucket = fn(&str, &Settings) -> Result<ObjectFileSystem>;
 
-/// Each scheme, with the function that connects to a file system of it.
-const SCHEMES: &[(&str, Connect)] = &[
-    ("file", |_| Ok(Arc::new(local::LocalFileSystem))),
-    ("hdfs", connect_to_hdfs),
-    ("viewfs", connect_to_hdfs),
-    ("s3a", |request| Ok(Arc::new(s3::S3::connect(request.root, request.settings)?))),
+/// Each scheme that has real directories, with the function that connects to a file system of it.
+const SCHEMES: &[(&str, Connect)] =
+    &[("file", |_| Ok(Arc::new(local::LocalFileSystem))), ("hdfs", connect_to_hdfs), ("viewfs", connect_to_hdfs)];
+
+/// Each scheme of an object store, with the function that builds the client for one of its buckets.
+const OBJECT_STORES: &[(&str, ConnectToBucket)] = &[
+    ("s3", s3::connect),
+    ("s3a", s3::connect),
+    ("abfs", azure::connect),
+    ("abfss", azure::connect),
+    ("gs", gcs::connect),
 ];
+
+pub(crate) fn is_object_store(scheme: &str) -> bool {
+    OBJECT_STORES.iter().any(|(known, _)| *known == scheme)
+}
 
 /// Connects to a file system of the given scheme. An unknown scheme is not supported.
 pub(crate) fn connect(scheme: &str, request: &Request) -> Result<Arc<dyn FileSystem>> {
+    if let Some((_, connect)) = OBJECT_STORES.iter().find(|(known, _)| *known == scheme) {
+        return Ok(Arc::new(connect(request.root, request.settings)?));
+    }
     match SCHEMES.iter().find(|(known, _)| *known == scheme) {
         Some((_, connect)) => connect(request),
         None => Err(Error::unsupported(format_args!("the file system '{scheme}'"))),

@@ -1,5 +1,5 @@
 //! This module reads a cluster's site files, such as `core-site.xml` and `hive-site.xml`, by the rules of Hadoop's
-//! `Configuration`: includes, final properties and variable substitution. The Metastore, HDFS and S3 clients take their
+//! `Configuration`: includes, final properties and variable substitution. The clients of the Metastore and of the file systems take their
 //! properties from the resulting [`Site`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -195,20 +195,34 @@ impl Site {
         self.get("hadoop.security.authentication").is_some_and(|value| value.eq_ignore_ascii_case("kerberos"))
     }
 
-    /// Builds the error for a password that is needed but is in no site file. If the site has a credential store, which
-    /// we cannot read, the error names that as the cause.
-    pub fn missing_secret(&self, key: &str) -> Error {
-        match self.all().any(|(key, _)| key.ends_with("security.credential.provider.path")) {
-            true => Error::unsupported(format_args!(
-                "reading {key} from a JCEKS credential store, rather than a site file,"
-            )),
-            false => Error::invalid(format_args!("{key} is not set")),
-        }
+    /// Whether a property is `true`, in any case.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// Finds a file beside the site files, as Hadoop finds a resource on its class path. The directory that was read
+    /// last comes first.
+    pub fn resource(&self, name: &str) -> Option<PathBuf> {
+        self.files.iter().rev().map(|file| file.with_file_name(name)).find(|path| path.exists())
+    }
+
+    /// Returns this site with the properties of the [`Self::resource`] `name` added, except those that are set already.
+    pub fn with_resource(&self, name: &str) -> Result<Self> {
+        let mut site = Self { finals: self.properties.keys().cloned().collect(), ..self.clone() };
+        self.resource(name).map_or(Ok(()), |path| site.read_file(&path, 0)).map(|()| site)
     }
 
     /// Whether a Metastore property is `true`. `key` is the part after `hive.metastore.`.
     pub fn metastore_has(&self, key: &str) -> bool {
         self.metastore(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// Returns the names of the properties whose values are written out, and not taken from a variable.
+    pub fn literal_properties(&self) -> impl Iterator<Item = &str> {
+        self.properties
+            .iter()
+            .filter(|(_, (value, _))| !value.is_empty() && !value.contains("${"))
+            .map(|(key, _)| key.as_str())
     }
 
     /// Returns the name and the substituted value of every property that is not empty.

@@ -17,7 +17,7 @@ use crate::commit::{finish, written};
 use crate::distributed::ticket::Ticket;
 use crate::distributed::{shares, ticket};
 use crate::predicate::Predicate;
-use crate::txn::{Access, Purpose, Txn, begin, extend};
+use crate::txn::{Access, Purpose, Txn, WriteScope, begin, extend};
 
 /// Declares the tables that a transaction will read and write.
 ///
@@ -46,6 +46,25 @@ impl TransactionBuilder {
     /// delete must, also call [`Self::read`] or [`Self::read_where`].
     pub fn write(self, table: &TableName, operation: Operation) -> Self {
         self.with(table, Access::new(operation, None))
+    }
+
+    /// As [`Self::write`], but only the partitions with these names, such as `day=1/city=x`, are locked and can be
+    /// written. They need not exist.
+    pub fn write_partitions(
+        self,
+        table: &TableName,
+        operation: Operation,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        let scope = WriteScope { named: names.into_iter().map(Into::into).collect(), includes_read: false };
+        self.with(table, Access { scope: Some(scope), ..Access::new(operation, None) })
+    }
+
+    /// Declares that the transaction updates and deletes rows in the partitions of `table` that it reads. Only those
+    /// are locked, unless the transaction is [open-ended](Self::open_ended).
+    pub fn update_what_is_read(self, table: &TableName) -> Self {
+        let scope = WriteScope { includes_read: true, ..WriteScope::default() };
+        self.with(table, Access { scope: Some(scope), ..Access::new(Operation::Update, None) })
     }
 
     /// Declares that the transaction inserts into or overwrites `table`, which is not transactional.

@@ -15,5 +15,6 @@ pub(crate) mod new_table;
 pub(crate) mod protections;
 pub(crate) mod register;
 pub(crate) mod rename;
+pub(crate) mod replication;
 pub(crate) mod statistics;
 pub(crate) mod views;

@@ -10,7 +10,6 @@ use crate::api::{Table, Warehouse};
 
 const READ_ONLY: &str = "readonly";
 const REPLICATION_TARGET: &str = "repl.target.for";
-const REPLICATION_SOURCE: &str = "repl.source.for";
 const FIRST_INCREMENT_PENDING: &str = "hive.repl.first.inc.pending";
 
 /// Whether a database property is `true`, in any case.
@@ -20,7 +19,7 @@ fn is_on(database: &DatabaseDefinition, key: &str) -> bool {
 
 /// Fetches a database in order to check its properties. Returns `None` in the embedded warehouse, which has no
 /// replication, and for a missing database, which the caller's next call will report.
-async fn hive_database(warehouse: &Warehouse, name: &str) -> Result<Option<DatabaseDefinition>> {
+pub(super) async fn hive_database(warehouse: &Warehouse, name: &str) -> Result<Option<DatabaseDefinition>> {
     if warehouse.is_embedded { Ok(None) } else { unless_missing(warehouse.database(name).await) }
 }
 
@@ -55,19 +54,4 @@ pub(crate) async fn check_replica_compactable(table: &Table) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// Returns the reason why our cleaner must remove none of the table's files, if there is one.
-pub(crate) async fn reason_not_to_clean(table: &Table) -> Result<Option<String>> {
-    if table.definition.is_on("no_cleanup") {
-        return Ok(Some(format!("{} has no_cleanup=true", table.name())));
-    }
-    let database = hive_database(&table.warehouse, table.name().database()).await?;
-    Ok(database.filter(|database| database.property(REPLICATION_SOURCE).is_some()).map(|_| {
-        format!(
-            "{} is a source of replication ({REPLICATION_SOURCE}): leave it to Hive's cleaner, which keeps the files \
-             that replicas still need",
-            table.name()
-        )
-    }))
 }

@@ -102,6 +102,10 @@ impl<'a> CompactionAudit<'a> {
     ) -> Result<Self> {
         let is_committed = |directory: &&Directory| matches!(directory.state, State::Live { .. } | State::Obsolete);
         let mut directories = Vec::from_iter(listing.directories.iter().filter(is_committed));
+        // What our cleaner has marked may lack files, and counts as if it had been renamed.
+        let marked = listing.marked_names();
+        directories
+            .retain(|directory| directory.state != State::Obsolete || !marked.contains(directory.entry.name.as_str()));
         let mut outputs = Vec::new();
         let mut last_overwrite = None;
         for &directory in directories.iter().filter(|_| listing.has_obsolete()) {

@@ -11,6 +11,7 @@ use hive_acid_metastore::{Metastore, TableName};
 use hive_acid_storage::Scratch;
 
 use crate::api::{Commit, Transaction, Warehouse};
+use crate::catalog::replication::is_replication_source;
 use crate::commit::plain;
 use crate::maintenance::automatic::maintain_later;
 use crate::txn::record_for_waiting_overwrites;
@@ -98,13 +99,21 @@ async fn prepare(transaction: &mut Transaction) -> Result<()> {
     transaction.txn.confirm().await?;
     let txn = Arc::clone(&transaction.txn);
     let mut written = std::mem::take(&mut transaction.written);
-    let notifies = client.dialect().has_dml_events;
+    let dialect = client.dialect().clone();
+    let mut replicated = Vec::new();
+    for name in written.keys().filter(|_| dialect.has_dml_events) {
+        replicated.extend(is_replication_source(&transaction.warehouse, name).await?.then(|| name.clone()));
+    }
     let finalize = move || {
         let mut events = Vec::new();
         for (name, of_table) in &mut written {
             let write = txn.write(name)?;
-            of_table.finalize(&storage, txn.table(name)?, write)?;
-            let added = if notifies { of_table.added_files(&storage)? } else { Vec::new() };
+            of_table.finalize(&storage, txn.table(name)?, write, &dialect)?;
+            let added = if dialect.has_dml_events {
+                of_table.added_files(&storage, replicated.contains(name))?
+            } else {
+                Vec::new()
+            };
             events.extend(added.into_iter().map(|added| (write.clone(), added)));
         }
         Ok((written, events))

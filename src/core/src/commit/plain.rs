@@ -11,6 +11,7 @@ use hive_acid_metastore::{AddedFiles, Metastore, Partition, TableWrite};
 use hive_acid_storage::{Location, Scratch};
 
 use crate::api::Transaction;
+use crate::catalog::replication::{checksums, is_replication_source};
 use crate::commit::written::register_partitions;
 use crate::write::WriteResult;
 use crate::write::replace::{Delivery, Moves, check_no_log, visible_contents};
@@ -74,6 +75,10 @@ pub(crate) async fn publish(transaction: &Transaction, mut statements: Vec<Stage
     transaction.txn.confirm().await?;
     let warehouse = &transaction.warehouse;
     let storage = warehouse.storage.clone();
+    let mut replicated = Vec::new();
+    for StagedStatement { write, .. } in &statements {
+        replicated.extend(is_replication_source(warehouse, &write.table).await?.then(|| write.table.clone()));
+    }
     let publish_all = move |metastore: &mut dyn Metastore| {
         for StagedStatement { write, directories, .. } in &statements {
             let names = directories.iter().map(|(_, partition)| partition.name.clone());
@@ -82,19 +87,31 @@ pub(crate) async fn publish(transaction: &Transaction, mut statements: Vec<Stage
         let notifies = metastore.dialect()?.has_dml_events;
         let mut moves = Moves::new(&storage);
         let mut events = Vec::new();
+        let mut to_recycle = Vec::new();
         let mut outcome = Ok(());
         for StagedStatement { write, overwrites, staging, directories } in statements {
             for (staged, Partition { name, location, .. }) in directories {
                 let delivery = Delivery { staged: &staged, directory: &location, replaces: overwrites };
                 outcome = outcome.and_then(|()| moves.deliver(&delivery)).map(|files| {
-                    events.push((write.clone(), AddedFiles { partition: name, replaces: overwrites, files }))
+                    let is_replicated = replicated.contains(&write.table);
+                    let checksums = if is_replicated && notifies { checksums(&storage, &files) } else { Vec::new() };
+                    to_recycle.extend((is_replicated && overwrites).then(|| delivery.replaced()));
+                    events.push((write.clone(), AddedFiles { partition: name, replaces: overwrites, files, checksums }))
                 });
             }
             moves.remove_at_end(staging);
         }
         let announce =
             |()| events.iter().filter(|_| notifies).try_for_each(|(write, added)| metastore.notify(write, added));
-        moves.finish(outcome.and_then(announce))
+        let outcome = outcome.and_then(announce);
+        // Recycled files could not be moved back, so this comes last, and its failure does not undo the write.
+        for replaced in to_recycle.iter().filter(|_| outcome.is_ok()) {
+            let exists = storage.list_if_there(replaced).is_ok_and(|entries| entries.is_some());
+            if exists && let Err(error) = metastore.recycle(replaced) {
+                tracing::warn!("the replaced files were not kept for the replicas: {error}");
+            }
+        }
+        moves.finish(outcome)
     };
     // If the caller drops this future, the id stays in the set, and `Warehouse::flush` reports the unknown outcome.
     let txn = transaction.id().unwrap_or(0);

@@ -99,10 +99,6 @@ impl<'a> Statement<'a> {
             }
             // Tables can share a directory, and on Hive 2 this write has no transaction id to name its files after.
             task.attempt = uuid::Uuid::new_v4().as_fields().0;
-        } else if overwrites && warehouse.dialect().may_read_aborted_base {
-            // Hive 3 can take an aborted base for the table's contents. Where a rename copies file by file, the base
-            // would be visible for a long time in which the transaction can still abort.
-            warehouse.storage.check_atomic_rename(&task.table, "overwriting, before Hive 4,")?;
         }
         if written.statements + task.statements() > MAX_STATEMENT + 1 {
             return Err(Error::invalid(format_args!(
@@ -244,7 +240,7 @@ impl<'a> Statement<'a> {
         self.delete_unchecked(rows.clone()).await
     }
 
-    /// Writes delete events without checking the kind of statement, as an overwrite in ACID v1 must.
+    /// Writes delete events without checking the kind of statement, as an overwrite without a base must.
     async fn delete_unchecked(&mut self, rows: RecordBatch) -> Result<()> {
         self.with_writer(move |writer, shaper| {
             shaper.keys(&rows).and_then(|(ids, values)| writer.delete(&ids, &values))
@@ -271,8 +267,7 @@ impl<'a> Statement<'a> {
         Ok(canonical)
     }
 
-    /// Deletes the old rows of the partitions that an overwrite in ACID v1 replaces. Such an overwrite cannot write a
-    /// base, because Hive 2 takes every base for a compacted one, even if its transaction has aborted.
+    /// Deletes the old rows of the partitions that an overwrite replaces, where it cannot write a base.
     async fn delete_replaced_rows(&mut self) -> Result<()> {
         let (replaced, columns): (BTreeSet<String>, _) =
             self.with_writer(|writer, shaper| Ok((writer.partitions(), shaper.spec.partition_columns.clone()))).await?;
@@ -307,6 +302,12 @@ impl<'a> Statement<'a> {
     pub fn share_out(mut self) -> Result<SharePlan> {
         let spec = &self.shaper.spec;
         let warehouse = &self.transaction.warehouse;
+        let writes_base = self.overwrites && self.write.is_transactional() && !spec.overwrites_by_deleting;
+        if writes_base && warehouse.dialect().may_read_aborted_base {
+            warehouse
+                .storage
+                .check_atomic_rename(&self.staging, "an overwrite by several processes, before Hive 4,")?;
+        }
         // In a partitioned table with no buckets, Hive 3.1.3's DELETE fails with a NullPointerException if it has rows
         // in `bucket_00002` and none in `bucket_00001` (`FileSinkOperator.createDynamicBucket`).
         let needs_one_file_name = warehouse.dialect().delete_needs_consecutive_files
@@ -332,7 +333,7 @@ impl<'a> Statement<'a> {
     /// one on which [`Self::share_out`] was called, and must not have been given any rows itself.
     pub async fn finish_with(mut self, shares: Vec<Share>) -> Result<Changes> {
         let is_v1 = self.shaper.spec.acid == Some(AcidFormat::V1);
-        if self.overwrites && is_v1 {
+        if self.overwrites && self.shaper.spec.overwrites_by_deleting {
             let staged = shares.iter().flat_map(|share| &share.result.directories);
             let partitions = BTreeSet::from_iter(staged.map(|staged| staged.partition.clone()));
             self.with_writer(move |writer, _| partitions.iter().try_for_each(|name| writer.touch(name))).await?;

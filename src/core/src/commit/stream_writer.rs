@@ -104,7 +104,7 @@ impl StreamWriter {
 
     /// Commits `rows` in the current batch, or in a new one if that has no room. Returns `None`, having committed
     /// nothing, if the rows must go through an ordinary transaction instead.
-    async fn commit_in_batch(&self, rows: &[RecordBatch]) -> Result<Option<Commit>> {
+    async fn commit_in_batch(&mut self, rows: &[RecordBatch]) -> Result<Option<Commit>> {
         if self.batch_size < 2 || !self.can_share_files {
             return Ok(None);
         }
@@ -123,6 +123,12 @@ impl StreamWriter {
         let (batch, commit) = match batch.commit(&self.table, routed).await {
             // The batch's transactions have timed out, or the table was overwritten or altered after they opened.
             Err(error) if error.kind() == ErrorKind::Conflict => return Ok(None),
+            // The file system cannot sync these files, as with erasure coding or a dead DataNode.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::warn!("each further transaction of the stream gets a delta: {error}");
+                self.can_share_files = false;
+                return Ok(None);
+            }
             other => other?,
         };
         if slot.insert(batch).is_used_up() {

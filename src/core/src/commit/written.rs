@@ -9,16 +9,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hive_acid_common::{Error, Result, blocking};
-use hive_acid_metastore::{AddedFiles, Metastore, Partition, TableName, TableWrite};
+use hive_acid_metastore::{AddedFiles, Dialect, Metastore, Partition, TableName, TableWrite};
 use hive_acid_storage::{Entry, Location, Scratch, Storage};
 
 use crate::api::Transaction;
 use crate::api::snapshot::locate;
+use crate::catalog::replication::checksums;
 use crate::commit::plain::StagedStatement;
 use crate::layout::names::{DirectoryKind, DirectoryName, staging_directory};
-use crate::table::{AcidFormat, file_format, reads_alike, write_options};
+use crate::table::{AcidFormat, canonical_partition, file_format, reads_alike, write_options};
 use crate::txn::TableView;
-use crate::write::{Deleted, Effect, Staged, Target, WriteResult, check_partition, existing_names, fold, publish};
+use crate::write::{
+    Deleted, Effect, Staged, Target, WriteResult, check_appears_whole, check_partition, existing_names, fold, publish,
+};
 
 /// What a transaction has written to one table. Dropping this removes the directories.
 #[derive(Debug, Default)]
@@ -114,7 +117,7 @@ pub(crate) async fn add_statement(
             check_partition(&storage, &partition.location, &table, write.write_id, effect)?;
             let statements = written.statements;
             let destination = written.partition(partition);
-            if overwrites && !is_v1 && replaced.insert(&staged.partition) {
+            if overwrites && !table.spec.overwrites_by_deleting && replaced.insert(&staged.partition) {
                 let name = staging_directory(write.txn, format_args!("{statements}_partition_{number}"));
                 destination.replacement = Some(Scratch::new(&storage, table.definition.directory()?.join(name)));
                 // The overwrite also replaces what earlier statements of this transaction wrote here.
@@ -162,6 +165,7 @@ pub(crate) async fn register_partitions(
             let existing = metastore.partition_names(&write.table)?;
             let names = existing_names(&table.spec.partition_columns, &existing, &staged, overwrites)?;
             let mut written = Vec::from_iter(names.iter().cloned().collect::<BTreeSet<_>>());
+            written.iter().try_for_each(|name| check_locked(&table, name))?;
             if write.is_transactional() {
                 metastore.record_partitions(&write, &written)?;
             }
@@ -186,6 +190,16 @@ pub(crate) async fn register_partitions(
     names.iter().zip(staged).map(partition).collect()
 }
 
+/// Fails unless the transaction has locked the partition for its write.
+fn check_locked(table: &TableView, partition: &str) -> Result<()> {
+    let Some(locked) = table.written.as_ref().filter(|locked| !locked.contains(partition)) else { return Ok(()) };
+    let name = &table.definition.name;
+    Err(match locked.contains(&canonical_partition(&table.spec.partition_columns, partition)?) {
+        true => Error::conflict(format_args!("partition {partition} of {name} was added after the table was locked")),
+        false => Error::invalid(format_args!("the transaction did not declare that it writes {partition} of {name}")),
+    })
+}
+
 impl Written {
     /// Returns the record of a partition, which is created at the first write to it.
     pub fn partition(&mut self, Partition { name, location, .. }: Partition) -> &mut WrittenPartition {
@@ -204,7 +218,13 @@ impl Written {
     ///
     /// An overwritten partition becomes one base. Where the transaction has deleted rows that it had inserted, its
     /// deltas become one delta without those rows. Its delete deltas stay, since they may also name older rows.
-    pub fn finalize(&mut self, storage: &Storage, table: &TableView, write: &TableWrite) -> Result<()> {
+    pub fn finalize(
+        &mut self,
+        storage: &Storage,
+        table: &TableView,
+        write: &TableWrite,
+        dialect: &Dialect,
+    ) -> Result<()> {
         let options = write_options(&table.definition, &table.spec)?;
         for (number, partition) in self.partitions.values_mut().enumerate() {
             let name = staging_directory(write.txn, format_args!("folded_{number}"));
@@ -220,6 +240,9 @@ impl Written {
                     _ => fold(parts)?,
                 };
                 check_partition(storage, &partition.location, table, write.write_id, Effect::Replaces)?;
+                if dialect.may_read_aborted_base {
+                    check_appears_whole(storage, whole.location(), "an overwrite")?;
+                }
                 partition.visible.push(publish(
                     storage,
                     whole.location(),
@@ -247,7 +270,7 @@ impl Written {
     }
 
     /// Lists the files that the transaction has added to each partition, for the Metastore's listeners.
-    pub fn added_files(&self, storage: &Storage) -> Result<Vec<AddedFiles>> {
+    pub fn added_files(&self, storage: &Storage, with_checksums: bool) -> Result<Vec<AddedFiles>> {
         let of_partition = |(name, partition): (&String, &WrittenPartition)| {
             let directories: BTreeSet<&Location> = partition.visible.iter().map(Scratch::location).collect();
             let entries =
@@ -256,11 +279,11 @@ impl Written {
             let replaces = directories
                 .iter()
                 .any(|directory| directory.as_str().rsplit('/').next().is_some_and(|name| name.starts_with("base_")));
-            Ok(AddedFiles {
-                partition: name.clone(),
-                replaces,
-                files: files.into_iter().map(|file| file.location).chain(partition.appended.clone()).collect(),
-            })
+            let mut files = Vec::from_iter(files.into_iter().map(|file| file.location));
+            // A file that a streaming writer has open has no checksum yet.
+            let checksums = if with_checksums { checksums(storage, &files) } else { Vec::new() };
+            files.extend(partition.appended.clone());
+            Ok(AddedFiles { partition: name.clone(), replaces, files, checksums })
         };
         self.partitions.iter().map(of_partition).collect()
     }

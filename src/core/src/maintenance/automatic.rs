@@ -81,7 +81,7 @@ async fn maintain_partitions(table: &Table, partitions: Vec<String>, view: View)
         Ok((to_compact, to_clean))
     };
     let (to_compact, to_clean) = blocking::run(find_work).await?;
-    if !to_compact.is_empty() && table.definition.sort_columns.is_empty() {
+    if !to_compact.is_empty() {
         let choose = |survey: &Survey| Ok(survey.backlog.choose(&limits));
         compact_chosen(table, Some(to_compact), &CompactOptions::default(), Duration::ZERO, choose).await?;
     }

@@ -5,8 +5,7 @@
 //! [`CleaningPlan::wait`] step 6, and [`finish_cleaning`] the rest, so that the service can spread a wait over several
 //! passes.
 //!
-//! 1. Take a snapshot, and refuse a table that has `no_cleanup=true`, that is a source of replication, or whose file
-//!    system has no atomic rename for step 8.
+//! 1. Take a snapshot, and refuse a table that has `no_cleanup=true`.
 //! 2. List the partitions. Before Hive 4, skip any for which Hive has a compaction queued or running, either before or
 //!    after the listing. Hive 3 publishes a minor compaction by two renames, and after the first, delete deltas that
 //!    are still needed look obsolete.
@@ -24,7 +23,7 @@
 //!    names. What only the second listing finds has readers for whom we have not waited.
 //! 8. Rename every entry to a hidden name, one at a time and in the order that `removable` gives, so that no reader
 //!    finds a directory half empty. The transaction is checked before each rename, since the listing holds only while
-//!    its locks do.
+//!    its locks do. In an object store, and on a source of replication, `in_place` takes over this step and the next.
 //! 9. Remove the hidden entries, but only when all are hidden. If the cleaner stops midway, their names tell a reader
 //!    of an earlier snapshot that its history is going, and the next run removes them as abandoned.
 //! 10. Let the Metastore drop its records of what is gone. This comes last, because the rows of an aborted write would
@@ -35,18 +34,19 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
-use hive_acid_common::{Error, ErrorKind, Result, Safeguard, blocking};
+use hive_acid_common::{Error, ErrorKind, Result, Safeguard, blocking, unless_missing};
 use hive_acid_metastore::Partition;
-use hive_acid_storage::{Entry, Location};
+use hive_acid_storage::{Entry, Location, Storage, is_hidden};
 
 use crate::api::{Snapshot, Table};
 use crate::catalog::nested_tables::check_no_table_among;
-use crate::catalog::protections::reason_not_to_clean;
+use crate::catalog::replication::is_replication_source;
 use crate::check::{CompactionAudit, entries_above_partitions};
-use crate::layout::names::staging_txn;
-use crate::maintenance::for_maintenance;
+use crate::layout::names::{name_before_cleaning, staging_txn};
+use crate::layout::select::State;
 use crate::maintenance::publish::publisher;
 use crate::maintenance::removable::{Reason, abandoned, hide, removable};
+use crate::maintenance::{for_maintenance, in_place};
 use crate::predicate::Predicate;
 use crate::scan::listing::Listing;
 use crate::txn::{Purpose, Readers};
@@ -117,7 +117,7 @@ impl CleaningPlan {
     /// for the same readers.
     pub async fn wait(&mut self, timeout: Duration) -> Result<()> {
         match &mut self.readers {
-            Some(readers) => readers.wait(timeout).await,
+            Some(readers) => readers.wait(timeout, "cleaned").await,
             None => Ok(()),
         }
     }
@@ -182,18 +182,12 @@ pub(crate) async fn finish_cleaning(table: &Table, planned: CleaningPlan) -> Res
         removals = plan.removals();
         damage = damage.or(plan.damage.take());
 
-        let shared = snapshot.clone();
-        let txn = snapshot.txn_id()?;
-        // Everything is hidden before anything is removed, so that a run that stops midway leaves hidden names, from
-        // which a reader can tell what is missing.
-        let hide_one =
-            move |found: RemovableEntry| shared.check().and_then(|()| hide(&shared.storage, &found.entry, txn));
-        let hidden = blocking::map(plan.found, 1, hide_one).await?;
-        let storage = snapshot.storage.clone();
-        blocking::map(hidden, snapshot.storage.execution().listing_threads(), move |location| {
-            storage.remove(&location)
-        })
-        .await?;
+        let entries = Vec::from_iter(plan.found.into_iter().map(|found| found.entry));
+        let recycles = is_replication_source(&table.warehouse, table.name()).await?;
+        let (unrenamed, renamed) =
+            entries.into_iter().partition(|entry| recycles || entry.location.is_in_object_store());
+        in_place::remove(&table.warehouse.client, &snapshot, unrenamed, recycles).await?;
+        hide_and_remove(&snapshot, renamed).await?;
         snapshot.close().await?;
     }
     if let Some(damage) = damage {
@@ -202,6 +196,18 @@ pub(crate) async fn finish_cleaning(table: &Table, planned: CleaningPlan) -> Res
     let is_whole_table = only.is_none() || !table.definition.is_partitioned();
     publisher(&table.warehouse).after_cleaning(table, is_whole_table).await?;
     Ok(removals)
+}
+
+/// Takes steps 8 and 9 of the protocol. Everything is hidden before anything is removed, so that a run that stops
+/// midway leaves hidden names, from which a reader can tell what is missing.
+async fn hide_and_remove(snapshot: &Snapshot, entries: Vec<Entry>) -> Result<()> {
+    let shared = snapshot.clone();
+    let txn = snapshot.txn_id()?;
+    let hide_one = move |entry: Entry| shared.check().and_then(|()| hide(&shared.storage, &entry, txn));
+    let hidden = blocking::map(entries, 1, hide_one).await?;
+    let storage = snapshot.storage.clone();
+    let threads = storage.execution().listing_threads();
+    blocking::map(hidden, threads, move |location| storage.remove(&location)).await.map(drop)
 }
 
 /// Lists the snapshot's partitions, and returns a plan that has no readers yet.
@@ -216,8 +222,8 @@ async fn find_removable(
 ) -> Result<(CleaningPlan, Vec<(Partition, Listing)>)> {
     let (txn, definition) = snapshot.origin_table()?;
     let now = SystemTime::now();
-    if let Some(reason) = reason_not_to_clean(&Table { definition: definition.clone(), ..table.clone() }).await? {
-        return Err(Error::invalid(reason));
+    if definition.is_on("no_cleanup") {
+        return Err(Error::invalid(format_args!("{} has no_cleanup=true", table.name())));
     }
     let cutoff = rules.retain.map(|retain| now.checked_sub(retain).unwrap_or(SystemTime::UNIX_EPOCH));
     let storage = snapshot.storage.clone();
@@ -226,11 +232,10 @@ async fn find_removable(
     let is_partitioned = definition.is_partitioned();
     let known_partitions = partitions.clone();
     let above = blocking::run(move || {
-        storage.check_atomic_rename(&root, "cleaning")?;
         let mut above =
             if is_partitioned { entries_above_partitions(&storage, &root, &known_partitions)? } else { Vec::new() };
-        above.retain(|entry| entry.location.check_unlinked_below(&root).is_ok());
-        Ok(above)
+        above.retain(|entry| is_hidden(&entry.name) && entry.location.check_unlinked_below(&root).is_ok());
+        above.iter_mut().try_for_each(|entry| set_time(&storage, entry)).map(|()| above)
     })
     .await?;
     let publisher = publisher(&table.warehouse);
@@ -268,10 +273,19 @@ async fn find_removable(
             tracing::warn!("{}: not cleaned, since Hive has queued a compaction here", partition.location);
             continue;
         }
+        if partition.location.is_in_object_store() {
+            let storage = snapshot.storage.clone();
+            listing = blocking::run(move || with_times(&storage, listing)).await?;
+        }
         let unneeded = removable(&listing, &snapshot.view, cutoff);
         let has_obsolete = unneeded.iter().any(|(_, reason)| *reason == Reason::Obsolete);
+        // A mark must outlast what it marks, which a retention can keep.
+        let marked = listing.marked_names();
+        let mut hidden = listing.hidden.clone();
+        let goes = |name: &str| !marked.contains(name) || unneeded.iter().any(|(entry, _)| entry.name == name);
+        hidden.retain(|entry| name_before_cleaning(&entry.name).is_none_or(goes));
         add(unneeded);
-        add(abandoned(&listing.hidden, &txn.txns, now).collect());
+        add(abandoned(&hidden, &txn.txns, now).collect());
         let times =
             listing.directories.iter().filter(|_| listing.has_obsolete()).map(|directory| directory.entry.modified);
         replaced_at.extend(times.filter(|&time| cutoff.is_some_and(|cutoff| time > cutoff)).min());
@@ -283,6 +297,22 @@ async fn find_removable(
     plan.more_at =
         replaced_at.into_iter().min().zip(plan.rules.retain).and_then(|(time, retain)| time.checked_add(retain));
     snapshot.confirm().await.map(|()| (plan, replaced))
+}
+
+/// Gives a directory of an object store the time of its newest file, because the store keeps none for the directory.
+fn set_time(storage: &Storage, entry: &mut Entry) -> Result<()> {
+    entry.modified = unless_missing(storage.time_of(entry))?.unwrap_or_else(SystemTime::now);
+    Ok(())
+}
+
+/// Sets the times by which `removable` and `abandoned` judge a listing, unless nothing in it could be removed.
+fn with_times(storage: &Storage, mut listing: Listing) -> Result<Listing> {
+    let has_aborted = listing.directories.iter().any(|directory| directory.state == State::Aborted);
+    if listing.has_obsolete() || has_aborted || listing.base().is_some() && !listing.originals.is_empty() {
+        let directories = listing.directories.iter_mut().map(|directory| &mut directory.entry);
+        directories.chain(&mut listing.originals).try_for_each(|entry| set_time(storage, entry))?;
+    }
+    listing.hidden.iter_mut().try_for_each(|entry| set_time(storage, entry)).map(|()| listing)
 }
 
 /// Returns the directory of each of these partitions that must not be cleaned, with the reason: a compaction's output

@@ -152,7 +152,10 @@ pub(crate) async fn compact_chosen(
             outcome.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
         });
     }
-    let at_once = options.workers.as_ref().map_or(1, Workers::at_once);
+    // A job that publishes by a rename in an object store waits for the table's readers, and so for every other job.
+    let is_in_object_store = table.definition.location.as_ref().is_some_and(|location| location.is_in_object_store());
+    let takes_turns = is_in_object_store && !publisher.publishes_by_commit();
+    let at_once = options.workers.as_ref().filter(|_| !takes_turns).map_or(1, Workers::at_once);
     let outcomes: Vec<_> = stream::iter(jobs).buffer_unordered(at_once).collect().await;
     let mut done: Vec<Compaction> = outcomes.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
     done.sort_by(|a, b| a.partition.cmp(&b.partition));
@@ -180,12 +183,12 @@ pub(crate) fn has_work(table: &Table, survey: &Survey, kind: CompactionKind) -> 
 
 /// Fails if the table cannot be compacted safely.
 ///
-/// That is so if the table is sorted, which Hive refuses too; if it is a replica that awaits its first incremental
-/// load; if a worker of Hive 2 or 3 may publish the same writes at the same time; or if the publisher refuses it.
+/// That is so if the table is sorted and its rows have ids, whose order a compaction must keep; if it is a replica
+/// that awaits its first incremental load; or if a worker of Hive's may publish the same writes at the same time.
 pub(crate) async fn check_compactable(table: &Table) -> Result<()> {
     let name = table.name();
-    if !table.definition.sort_columns.is_empty() {
-        return Err(Error::unsupported(format_args!("compacting {name}, which is sorted,")));
+    if !table.definition.sort_columns.is_empty() && table.acid_format().has_row_ids() {
+        return Err(Error::unsupported(format_args!("compacting {name}, which is sorted and full ACID,")));
     }
     check_replica_compactable(table).await?;
     let publisher = publisher(&table.warehouse);
@@ -193,8 +196,7 @@ pub(crate) async fn check_compactable(table: &Table) -> Result<()> {
         let advice = format!("no lock keeps its workers out: run `hive-acid compactor adopt {name}` first");
         return Err(Error::invalid(format_args!("Hive may compact {name} at the same time, and {advice}")));
     }
-    // Only the draft of a new table has no directory, and so no file system to check.
-    if table.definition.location.is_none() { Ok(()) } else { publisher.check_table(table).await }
+    Ok(())
 }
 
 /// Takes the table's compaction lock, and ends the queue entries that a dead compactor of ours has left.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hive_acid_common::blocking::{self, CancelOnDrop};
-use hive_acid_common::{Error, ErrorKind, Result};
+use hive_acid_common::{At, Error, ErrorKind, Result};
 use hive_acid_metastore::{CompactionKind, Partition};
 use hive_acid_storage::{Scratch, Storage};
 
@@ -29,6 +29,7 @@ use crate::scan::plan::list_partition;
 use crate::scan::read::Reading;
 use crate::table::{AcidFormat, write_options};
 use crate::txn::Purpose;
+use crate::write::check_one_file;
 
 /// A partition as a compactor sees it.
 #[derive(Clone)]
@@ -56,7 +57,13 @@ impl Survey {
         // An overwrite above an open write has replaced everything below it, so nothing there is worth compacting.
         let listing =
             Some(list_partition(storage, &partition, &view, acid)?).filter(|listing| listing.history == History::Whole);
-        let listing = listing.unwrap_or_default();
+        let mut listing = listing.unwrap_or_default();
+        // The service goes by the age of the base, for which an object store keeps no time.
+        let base = listing.base().map(|base| base.entry.name.clone());
+        for directory in listing.directories.iter_mut().filter(|directory| Some(&directory.entry.name) == base.as_ref())
+        {
+            directory.entry.modified = storage.time_of(&directory.entry)?;
+        }
         let mut backlog = Backlog::measure(storage, &listing, &view)?;
         if partition.name.is_empty() && acid.is_some_and(|acid| !acid.is_hive_2()) {
             // All aborted writes of an unpartitioned table count, even those that left no directory. Hive 2 is the
@@ -234,6 +241,10 @@ fn plan(
     let options = write_options(snapshot.origin_table()?.1, spec)?;
     let reading = Arc::new(Reading::everything(Arc::clone(spec), view.write_ids.clone()));
     let inputs = inputs(storage, kind, listing, &view, &partition.format, &reading)?;
+    // Only a name with a transaction's id hides a directory while its files appear one by one.
+    if names.iter().any(|name| name.visibility.is_none()) && !storage.has_atomic_rename(&partition.location)? {
+        check_one_file(inputs.len(), "a compaction").at(&partition.location)?;
+    }
     let memory = storage.settings().write_memory / storage.execution().cores().min(inputs.len()).max(1);
     let mut tasks = Vec::new();
     for (&name, directory) in names.iter().zip(directories.iter().map(Scratch::location)) {

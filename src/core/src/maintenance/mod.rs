@@ -47,6 +47,7 @@ pub(crate) mod adopt;
 pub(crate) mod automatic;
 pub(crate) mod clean;
 pub(crate) mod compact;
+mod in_place;
 pub(crate) mod job;
 pub(crate) mod merge;
 pub(crate) mod owner;

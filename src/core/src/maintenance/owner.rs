@@ -3,6 +3,7 @@
 //! Hive's compactor acts as the owner of the table's directory, so that its output has the same owner as the rest of
 //! the table. We do the same where Hadoop's proxy user rules allow it.
 
+use hive_acid_common::security::DelegationToken;
 use hive_acid_common::{Error, Result, blocking};
 use hive_acid_storage::{Location, Storage};
 
@@ -20,6 +21,9 @@ pub(crate) async fn storage_of_owner(warehouse: &Warehouse, directory: &Location
         let Some(owner) = warehouse.storage.owner(&directory)?.filter(|owner| owner != user) else {
             return Ok(warehouse.storage);
         };
+        if warehouse.settings.keytab.is_none() && DelegationToken::find(DelegationToken::HDFS, |_| true)?.is_some() {
+            return Err(Error::failed(format_args!("the delegation token of {user} cannot act as {owner}, its owner")));
+        }
         // Without Kerberos the NameNode believes whatever name a client gives, and would not apply the site's proxy
         // user rule. We therefore look for the rule ourselves.
         let is_listed =

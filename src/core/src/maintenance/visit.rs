@@ -10,7 +10,6 @@ use hive_acid_common::{Error, ErrorKind, Result};
 use hive_acid_metastore::{CompactionKind, TableDefinition, TableName, ValidIds};
 
 use crate::api::{Table, Warehouse};
-use crate::catalog::protections::reason_not_to_clean;
 use crate::maintenance::clean::{CleaningPlan, CleaningRules, finish_cleaning, plan_cleaning};
 use crate::maintenance::compact::{
     CompactOptions, check_compactable, has_work, lock_and_recover, possible_choice, survey_partitions, thresholds,
@@ -89,7 +88,7 @@ impl AdoptedTable {
         if self.compact_at.is_some_and(|time| time <= SystemTime::now()) {
             self.compact(&table, options, pass).await?;
         }
-        if (self.cleaning.is_some() || self.clean_at.is_some()) && reason_not_to_clean(&table).await?.is_some() {
+        if (self.cleaning.is_some() || self.clean_at.is_some()) && table.definition.is_on("no_cleanup") {
             self.cleaning = None;
             self.clean_at = None;
         }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use hive_acid_common::{Error, Result};
-use hive_acid_storage::{Entry, Storage, WITHOUT_LIBHDFS};
+use hive_acid_storage::{Entry, Storage};
 
 use super::listing::{Directory, Listing};
 use super::orc_file::OrcFile;
@@ -158,11 +158,8 @@ fn readable_length(storage: &Storage, file: &Entry, siblings: &[Entry], director
     let Some(side) = siblings.iter().find(|entry| entry.name == side_name) else { return Ok(file.length) };
     // The NameNode reports a length of 0 for the side file until the writer closes it, or dies and has its lease
     // recovered.
-    if (side.length == 0 || directory.has_open_write) && !storage.knows_length_of_open_files(&side.location)? {
-        let what = format!("reading a file that a streaming writer has open, {WITHOUT_LIBHDFS}");
-        return Err(Error::unsupported(what).at(&file.location));
-    }
-    match storage.read_all(side) {
+    let may_be_open = side.length == 0 || directory.has_open_write;
+    match if may_be_open { storage.read_flushed(side) } else { storage.read_all(side) } {
         Ok(lengths) => {
             let length = lengths.as_chunks::<8>().0.last().map_or(0, |length| u64::from_be_bytes(*length));
             // A listing can lag behind an open file, so a greater length may be right. Reading the last byte proves it,

@@ -16,7 +16,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use hive_acid_common::{Error, ErrorKind, Result};
-use hive_acid_storage::{Location, Storage};
+use hive_acid_storage::{Entry, Location, Storage};
 
 use super::listing::{Directory, Listing, is_compacted};
 use super::orc_file::OrcFile;
@@ -98,6 +98,10 @@ impl Listing {
                            lock: run the transaction again";
             return Err(Error::conflict(message).at(&output.entry.location));
         }
+        let marked = self.marked_names();
+        if !view.is_protected() && self.needed().any(|entry| marked.contains(entry.name.as_str())) {
+            self.check_nothing_later(view)?;
+        }
         match self.history {
             History::Whole => {}
             History::Uncleaned { base, first_write }
@@ -135,9 +139,21 @@ impl Listing {
     pub fn check_again(&self, storage: &Storage, view: &View, partition: &Location) -> Result<()> {
         let Some(output) = self.later_outputs().next() else { return Ok(()) };
         let names: HashSet<String> = storage.list(partition)?.into_iter().map(|entry| entry.name).collect();
+        let marked: HashSet<&str> = names.iter().filter_map(|name| name_before_cleaning(name)).collect();
+        let is_whole = |entry: &Entry| names.contains(&entry.name) && !marked.contains(entry.name.as_str());
+        if self.needed().all(is_whole) { Ok(()) } else { Err(history_gone(view, output)) }
+    }
+
+    /// Returns the live directories, and the original files if no base has replaced them.
+    fn needed(&self) -> impl Iterator<Item = &Entry> {
         let originals = self.originals.iter().filter(|_| self.base().is_none());
-        let mut needed = self.live().map(|(directory, _)| &directory.entry).chain(originals);
-        if needed.all(|entry| names.contains(&entry.name)) { Ok(()) } else { Err(history_gone(view, output)) }
+        self.live().map(|(directory, _)| &directory.entry).chain(originals)
+    }
+
+    /// Fails if the partition has a directory that is later than the snapshot, and may have replaced what it reads.
+    fn check_nothing_later(&self, view: &View) -> Result<()> {
+        let later = self.directories.iter().find(|directory| directory.state == State::Unseen);
+        later.map_or(Ok(()), |later| Err(history_gone(view, later)))
     }
 
     /// Whether [`Self::check_history`] would notice that Hive's cleaner is midway through this partition.

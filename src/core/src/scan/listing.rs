@@ -4,12 +4,14 @@
 //! whether a compaction wrote a base, and leaves the choice of directories to `layout::select`. Scans, compactions and
 //! our cleaner all start from a [`Listing`].
 
+use std::collections::HashSet;
+
 use hive_acid_common::{At, Error, ErrorKind, Result, unless_missing};
 use hive_acid_storage::{Entry, Storage, is_hidden};
 
 use super::orc_file::OrcFile;
 use crate::layout::is_plain_bucket;
-use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName};
+use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, name_before_cleaning};
 use crate::layout::select::{Candidate, History, State, View, is_half_of_a_pair, select};
 use crate::table::AcidFormat;
 
@@ -100,6 +102,15 @@ impl Listing {
     pub fn has_obsolete(&self) -> bool {
         self.directories.iter().any(|directory| directory.state == State::Obsolete)
             || self.base().is_some() && !self.originals.is_empty()
+    }
+
+    /// Returns the names of the directories and original files that our cleaner has marked, and may have removed in
+    /// part.
+    pub fn marked_names(&self) -> HashSet<&str> {
+        let entries = self.directories.iter().map(|directory| &directory.entry).chain(&self.originals);
+        let marks =
+            HashSet::<&str>::from_iter(self.hidden.iter().filter_map(|entry| name_before_cleaning(&entry.name)));
+        entries.map(|entry| entry.name.as_str()).filter(|name| marks.contains(name)).collect()
     }
 
     /// Returns the base that the snapshot reads, if there is one.

@@ -110,6 +110,11 @@ pub struct TableSpec {
     /// Whether `matching` is a guess, because neither the table nor the site's files state it. Before Hive 4, Apache's
     /// builds match by name and HDP's by position, and no call to the Metastore tells how HiveServer2 is set.
     pub is_matching_assumed: bool,
+    /// Whether an overwrite deletes the old rows, and writes no base. Hive 2 takes every base for a compacted one, even
+    /// if its transaction has aborted. Hive 3 can do so too, which matters where the buckets of a base appear one by
+    /// one, as in an object store.
+    #[serde(default)]
+    pub overwrites_by_deleting: bool,
     /// The calendar of files that name none. With `None`, each file gets the calendar of the version of Hive that seems
     /// to have written it.
     pub calendar: Option<Calendar>,
@@ -134,6 +139,7 @@ impl TableSpec {
             matching: ColumnMatching::NameIfComplete,
             calendar: None,
             is_matching_assumed: false,
+            overwrites_by_deleting: false,
             evolves_like_hive_3: true,
             int96_like_hive_3: false,
             has_java_sql_times: false,
@@ -148,7 +154,10 @@ impl TableSpec {
             let column = table.columns.iter().position(|column| column.name == sort.name)?;
             Some(SortKey { column, is_descending: sort.is_descending })
         };
+        let is_in_object_store = table.location.as_ref().is_some_and(|location| location.is_in_object_store());
+        let may_show_half_a_base = is_in_object_store && dialect.may_read_aborted_base && table.bucketing.is_some();
         let spec = Self {
+            overwrites_by_deleting: acid == AcidFormat::V1 || may_show_half_a_base && acid.has_row_ids(),
             buckets: buckets(table, acid)?,
             order: table.sort_columns.iter().filter_map(sort_key).collect(),
             acid: Some(acid),
@@ -164,7 +173,7 @@ impl TableSpec {
         Ok(Self {
             matching: if positional { ColumnMatching::Position } else { ColumnMatching::Name },
             calendar: Some(if proleptic { Calendar::Proleptic } else { Calendar::Hybrid }),
-            is_matching_assumed: stated.is_none() && !positional,
+            is_matching_assumed: stated.is_none() && !dialect.knows_default_matching,
             evolves_like_hive_3: dialect.evolves_like_hive_3,
             int96_like_hive_3: dialect.int96_like_hive_3,
             has_java_sql_times: dialect.has_java_sql_times,

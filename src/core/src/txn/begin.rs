@@ -9,18 +9,22 @@ use std::time::Duration;
 
 use hive_acid_common::{Error, ErrorKind, Result, Safeguard, Settings};
 use hive_acid_metastore::{
-    Client, LockComponent, LockMode, Metastore, Operation, REGISTERED_PROPERTY, TableDefinition, TableName, TableWrite,
-    ValidIds,
+    Client, Dialect, LockComponent, LockMode, Metastore, Operation, REGISTERED_PROPERTY, TableDefinition, TableName,
+    TableWrite, ValidIds,
 };
 
+use super::locks::{Locked, WriteScope, can_lock, exclusive_locks, missing_locks, writers_queues};
 use super::overwrites::wait_for_lower_writes;
 use super::{Backoff, Lease, TableView, Txn};
 use crate::layout::select::View;
 use crate::predicate::Predicate;
-use crate::table::{AcidFormat, TableSpec, partition_matches};
+use crate::table::{TableSpec, canonical_partition, partition_matches};
 
 /// How many times `begin` tries before it returns a conflict to its caller.
 const MAX_ATTEMPTS: usize = 12;
+/// After how many attempts a write to some partitions locks its whole table. Writes to the other partitions could
+/// otherwise keep committing first.
+const ATTEMPTS_ON_PARTITIONS: usize = 4;
 /// At most how many times the snapshot is taken again because partitions have appeared that are not locked yet.
 const MAX_RELOCKS: usize = 3;
 
@@ -37,6 +41,9 @@ pub struct Access {
     /// `operation` stays a read.
     #[serde(default)]
     pub plain_write: Option<Operation>,
+    /// The partitions that are written. With `None`, a write may change any.
+    #[serde(default)]
+    pub scope: Option<WriteScope>,
 }
 
 /// What a transaction is for, which decides how it is opened and locked.
@@ -54,7 +61,7 @@ pub enum Purpose {
 
 impl Access {
     pub fn new(operation: Operation, reads: Option<Predicate>) -> Self {
-        Self { operation, reads, only: None, plain_write: None }
+        Self { operation, reads, only: None, plain_write: None, scope: None }
     }
 
     /// Combines two accesses to one table: the stronger operation, and the partitions that either reads.
@@ -63,20 +70,38 @@ impl Access {
         // The `Or` is kept flat, because a long transaction adds a condition for each statement.
         let parts = |scope| if let Predicate::Or(parts) = scope { parts } else { vec![scope] };
         let reads = (!scopes.is_empty()).then(|| Predicate::Or(scopes.into_iter().flat_map(parts).collect()));
+        let scope = match (self.scope, other.scope) {
+            (scope, _) if other.operation == Operation::Read => scope,
+            (_, scope) if self.operation == Operation::Read => scope,
+            (one, another) => one.zip(another).map(|(one, another)| WriteScope {
+                named: &one.named | &another.named,
+                includes_read: one.includes_read || another.includes_read,
+            }),
+        };
         Self {
+            scope,
             plain_write: self.plain_write.max(other.plain_write),
             ..Self::new(self.operation.max(other.operation), reads)
         }
     }
 
-    /// Returns what this access amounts to on `table`. In ACID v1 an overwrite deletes the rows that it replaces, so it
-    /// must be able to read every partition.
+    /// Returns what this access amounts to on `table`. An overwrite that deletes the rows that it replaces must be able
+    /// to read them.
     pub(super) fn for_table(&self, table: &TableSpec) -> Self {
-        match self.operation == Operation::Overwrite && table.acid == Some(AcidFormat::V1) {
-            true => Self::new(self.operation, Some(Predicate::default())),
+        match self.operation == Operation::Overwrite && table.overwrites_by_deleting {
+            true => Self { scope: self.scope.clone(), ..Self::new(self.operation, Some(Predicate::default())) },
             false => self.clone(),
         }
     }
+}
+
+/// Makes the writes for which `is_widened` holds lock their whole tables.
+pub(super) fn widened(
+    mut accesses: BTreeMap<TableName, Access>,
+    is_widened: impl Fn(&WriteScope) -> bool,
+) -> BTreeMap<TableName, Access> {
+    accesses.values_mut().for_each(|access| drop(access.scope.take_if(|scope| is_widened(scope))));
+    accesses
 }
 
 /// A transaction's accesses by table, shared so that calls on the connection's thread can hold them.
@@ -102,13 +127,13 @@ pub async fn begin(
     purpose: Purpose,
     settings: &Settings,
 ) -> Result<Txn> {
-    let accesses = Arc::new(accesses);
+    // Transactions that update one partition after another would deadlock whenever their orders differ.
+    let mut accesses = Arc::new(widened(accesses, |scope| scope.includes_read && purpose == Purpose::OpenEnded));
     let mut expected = look_up(client, &accesses).await?;
 
     // The Metastore aborts an update that opened before another one committed, so an update that waited inside its
     // transaction could starve. Our writers therefore queue on `TABLE$writers` before they open a transaction.
-    let updated = accesses.iter().filter(|(_, access)| access.operation >= Operation::Update);
-    let queues: Vec<_> = updated.map(|(name, _)| LockComponent::exclusive(&name.companion("writers"))).collect();
+    let queues = writers_queues(&expected, &accesses);
     let writers_lock = if queues.is_empty() {
         None
     } else {
@@ -129,6 +154,9 @@ pub async fn begin(
             Err(error) => return Err(error),
         }
         lock_wait = if lock_wait == LockWait::Never { LockWait::BeforeTxn } else { lock_wait };
+        if attempts == ATTEMPTS_ON_PARTITIONS {
+            accesses = Arc::new(widened(Arc::unwrap_or_clone(accesses), |_| true));
+        }
         expected = look_up(client, &accesses).await?;
         attempts += 1;
     }
@@ -138,10 +166,27 @@ pub async fn begin(
 pub(super) struct ResolvedTable {
     definition: TableDefinition,
     pub spec: TableSpec,
+    /// The names of the table's partitions, or none if the access did not need them.
+    pub existing: Vec<String>,
     pub partitions: Vec<String>,
+    /// The partitions that are locked for the access's write, or `None` if that locks the whole table.
+    pub written: Option<BTreeSet<String>>,
 }
 
 impl ResolvedTable {
+    /// Returns the mode of the lock for an operation on this table.
+    ///
+    /// Hive 4 reads the base of the lowest open write id (`AcidUtils.isValidBase`). On an object store, where a base
+    /// appears file by file, an overwrite must therefore keep readers out.
+    pub fn lock_mode(&self, operation: Operation, dialect: &Dialect) -> LockMode {
+        let is_in_object_store =
+            self.definition.location.as_ref().is_some_and(|location| location.is_in_object_store());
+        match operation {
+            Operation::Overwrite if is_in_object_store && !self.spec.overwrites_by_deleting => LockMode::Exclusive,
+            _ => LockMode::of(operation, dialect),
+        }
+    }
+
     /// Fails as a conflict if the table was altered or recreated between `before` and the grant of its lock.
     ///
     /// `now` is a view from after the lock. A table that was dropped and created again may have the same definition,
@@ -160,7 +205,7 @@ impl ResolvedTable {
     /// Builds the transaction's view of the table. A writer's view includes its write id, so that later statements see
     /// the rows of earlier ones.
     pub fn into_view(self, access: &Access, mut view: View, lease: &Lease, write_id: Option<i64>) -> TableView {
-        let Self { definition, spec, partitions } = self;
+        let Self { definition, spec, existing, partitions, written } = self;
         if definition.property(REGISTERED_PROPERTY).is_some() {
             // The `_v` suffixes in a registered table name the transactions of another Metastore, so all count as
             // committed.
@@ -177,7 +222,16 @@ impl ResolvedTable {
                 write_ids: view.write_ids.clone(),
             }
         });
-        TableView { access: access.for_table(&spec), definition, spec: Arc::new(spec), view, partitions, write }
+        TableView {
+            access: access.for_table(&spec),
+            definition,
+            spec: Arc::new(spec),
+            view,
+            partitions,
+            first_listed: Arc::new(existing),
+            written,
+            write,
+        }
     }
 }
 
@@ -200,45 +254,41 @@ fn resolve_table(metastore: &mut dyn Metastore, name: &TableName, access: &Acces
         spec.check_plain(&definition)?;
     }
     let access = access.for_table(&spec);
+    let existing = match &access.only {
+        _ if !definition.is_partitioned() => vec![String::new()],
+        Some(names) => names.clone(),
+        None if access.reads.is_none() && access.scope.is_none() => Vec::new(),
+        None => metastore.partition_names(name)?,
+    };
     let mut partitions = Vec::new();
     if let Some(scope) = &access.reads {
-        let names = match &access.only {
-            _ if !definition.is_partitioned() => vec![String::new()],
-            Some(names) => names.clone(),
-            None => metastore.partition_names(name)?,
-        };
-        for name in names {
-            if partition_matches(&spec.partition_columns, &name, scope)? {
-                partitions.push(name);
+        for name in &existing {
+            if partition_matches(&spec.partition_columns, name, scope)? {
+                partitions.push(name.clone());
             }
         }
     }
-    Ok(ResolvedTable { definition, spec, partitions })
+    let scope = access.scope.as_ref().filter(|_| definition.is_partitioned());
+    let written = scope.map(|scope| written_partitions(&spec, scope, &existing, &partitions)).transpose()?;
+    let written = written.filter(|names| names.iter().all(|name| can_lock(name)));
+    Ok(ResolvedTable { definition, spec, existing, partitions, written })
 }
 
-/// Returns a shared read lock for each partition of `tables` that is not in `locked` yet, and adds it to `locked`.
-///
-/// The cleaners of Hive 2 and 3 wait only for locks on the very partition that they clean. With just a lock on the
-/// table, a reader could have its files removed.
-pub(super) fn partition_locks<'a>(
-    tables: &'a [ResolvedTable],
-    locked: &'a mut BTreeSet<(TableName, String)>,
-) -> impl Iterator<Item = LockComponent> + 'a {
-    let all =
-        tables.iter().flat_map(|found| found.partitions.iter().map(|partition| (&found.definition.name, partition)));
-    all.filter(|&(table, partition)| !partition.is_empty() && locked.insert((table.clone(), partition.clone())))
-        .map(|(table, partition)| LockComponent::read(table, Some(partition)))
-}
-
-/// Returns the table-level lock for an access. A write to a partitioned table is marked as dynamic, because its
-/// partitions are recorded only when a statement finishes.
-pub(super) fn table_lock(client: &Client, found: &ResolvedTable, access: &Access) -> LockComponent {
-    if access.plain_write.is_some() {
-        return LockComponent::exclusive(&found.definition.name);
+/// Returns the names of the partitions in `scope`, in each spelling that exists and in the one that a new partition
+/// would get: Hive keeps `month=01` as it was written, and would create `month=1`.
+fn written_partitions(
+    spec: &TableSpec,
+    scope: &WriteScope,
+    existing: &[String],
+    read: &[String],
+) -> Result<BTreeSet<String>> {
+    let canonical = |name: &String| canonical_partition(&spec.partition_columns, name);
+    let named = scope.named.iter().map(canonical).collect::<Result<BTreeSet<_>>>()?;
+    let mut names = BTreeSet::from_iter(read.iter().filter(|_| scope.includes_read).cloned());
+    for name in existing.iter().filter(|_| !named.is_empty()) {
+        names.extend(named.contains(&canonical(name)?).then(|| name.clone()));
     }
-    let dynamic_partitions = access.operation != Operation::Read && found.definition.is_partitioned();
-    let mode = LockMode::of(access.operation, client.dialect());
-    LockComponent { dynamic_partitions, ..LockComponent::write(&found.definition.name, access.operation, mode) }
+    Ok(&names | &named)
 }
 
 /// Tells the Metastore which tables the transaction reads, if Hive's cleaner waits only for registered readers
@@ -268,14 +318,11 @@ async fn attempt(
     purpose: Purpose,
     settings: &Settings,
 ) -> Result<Txn> {
-    let mut locked = BTreeSet::new();
+    let mut locked = Locked::new();
     let mut outer_locks = Vec::new();
-    let tables = expected.iter().zip(accesses.values()).map(|(found, access)| match purpose {
-        Purpose::Exclusive if access.operation == Operation::Read => LockComponent::exclusive(&found.definition.name),
-        Purpose::Exclusive => LockComponent { mode: LockMode::Exclusive, ..table_lock(client, found, access) },
-        _ => table_lock(client, found, access),
-    });
-    let mut request: Vec<_> = tables.chain(partition_locks(&expected, &mut locked)).collect();
+    let mut request =
+        if purpose == Purpose::Exclusive { exclusive_locks(&expected, accesses, &mut locked) } else { Vec::new() };
+    request.extend(missing_locks(client.dialect(), &expected, accesses, &mut locked));
     if lock_wait == LockWait::BeforeTxn {
         // These locks have the same modes, but no operation, so they record no write.
         let unrecorded =
@@ -309,7 +356,7 @@ async fn attempt(
                 _ => lease.lock(request, Duration::ZERO).await.map_err(blocked_as_conflict)?,
             };
             if purpose != Purpose::Exclusive {
-                wait_for_lower_writes(client, accesses, &write_ids, settings.lock_timeout).await?;
+                wait_for_lower_writes(client, &lease, accesses, &expected, &write_ids, settings.lock_timeout).await?;
             }
             (lease, write_ids, waited)
         } else {
@@ -334,7 +381,7 @@ async fn attempt(
         }
         let (txns, mut views) = views_of(client, accesses, Some(txns)).await?;
         let tables = look_up(client, accesses).await?;
-        let more: Vec<_> = partition_locks(&tables, &mut locked).collect();
+        let more = missing_locks(client.dialect(), &tables, accesses, &mut locked);
         let done = more.is_empty() || relocks == MAX_RELOCKS;
         // If this is the last snapshot, these locks come after it, so the scan must check for a compaction in between.
         views.iter_mut().for_each(|view| view.locked_late = !more.is_empty());

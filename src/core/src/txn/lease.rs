@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use hive_acid_common::{Error, ErrorKind, Result};
-use hive_acid_metastore::{Client, Heartbeat, Holder, LockComponent, LockStatus, Metastore};
+use hive_acid_metastore::{Client, Heartbeat, HeldLock, Holder, LockComponent, LockMode, LockStatus, Metastore};
 
 use super::Backoff;
 
@@ -121,7 +121,7 @@ impl Lease {
         let start = Instant::now();
         let mut backoff = Backoff::new(self.client.execution());
         let mut is_logged = false;
-        while !status.acquired {
+        while !status.acquired || self.was_granted_too_early(status.id, &components).await? {
             if start.elapsed() >= timeout {
                 let blocker = self.describe_blocker(status.id, &components).await?;
                 return Err(Error::new(
@@ -138,20 +138,44 @@ impl Lease {
         Ok(())
     }
 
+    /// Whether the Metastore has granted a write's lock although someone else holds one that conflicts with it.
+    ///
+    /// Before Hive 4, `TxnHandler.checkLock` looks only at the strongest lock that overlaps a request, and grants the
+    /// request if that lock is the same transaction's. HDP 2.6 also counts the request's other components.
+    async fn was_granted_too_early(&self, lock_id: i64, components: &[LockComponent]) -> Result<bool> {
+        let is_for_writing = components.iter().any(|component| component.mode != LockMode::SharedRead);
+        let may_overlap = self.txn().is_some() || components.len() > 1;
+        if !(self.client.dialect().grants_past_other_holders && is_for_writing && may_overlap) {
+            return Ok(false);
+        }
+        Ok(self.blockers(lock_id, components).await?.iter().any(|lock| lock.status.acquired))
+    }
+
+    /// Returns the locks of others that are earlier than the request `lock_id`, and conflict with it.
+    async fn blockers(&self, lock_id: i64, components: &[LockComponent]) -> Result<Vec<HeldLock>> {
+        let mut blockers = Vec::new();
+        for on_table in components.chunk_by(|one, next| one.table == next.table) {
+            let table = on_table[0].table.clone();
+            let target = table.to_string();
+            let locks = self.client.call(move |metastore| metastore.locks(Some(&table))).await?;
+            let blocks = |lock: &HeldLock| {
+                (lock.target == target || lock.mode == LockMode::Exclusive)
+                    && on_table.iter().any(|wanted| lock.conflicts_with(wanted.partition.as_deref(), wanted.mode))
+            };
+            let is_earlier = |lock: &HeldLock| lock.status.id < lock_id && lock.holder() != self.holder;
+            blockers.extend(locks.into_iter().filter(|lock| is_earlier(lock) && blocks(lock)));
+        }
+        Ok(blockers)
+    }
+
     /// Describes, for a message, the earliest lock that blocks the request `lock_id`.
     async fn describe_blocker(&self, lock_id: i64, components: &[LockComponent]) -> Result<String> {
-        for wanted in components.iter().filter(|component| component.partition.is_none()) {
-            let table = wanted.table.clone();
-            let locks = self.client.call(move |metastore| metastore.locks(Some(&table))).await?;
-            let earlier = locks.into_iter().filter(|lock| lock.status.id < lock_id && !lock.mode.allows(wanted.mode));
-            if let Some(lock) = earlier.min_by_key(|lock| lock.status.id) {
-                return Ok(format!(
-                    "{}, which is locked by {lock}",
-                    lock.target.replace("$writers", "").replace("$compaction", "'s compaction")
-                ));
-            }
-        }
-        Ok("a lock".to_owned())
+        let earliest = self.blockers(lock_id, components).await?.into_iter().min_by_key(|lock| lock.status.id);
+        let describe = |lock: HeldLock| {
+            let target = lock.target.replace("$writers", "").replace("$compaction", "'s compaction");
+            format!("{target}, which is locked by {lock}")
+        };
+        Ok(earliest.map_or_else(|| "a lock".to_owned(), describe))
     }
 
     /// Fails if the lease has been ended, or if a heartbeat has found it gone. Makes no call to the Metastore.

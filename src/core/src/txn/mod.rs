@@ -15,8 +15,7 @@
 //!    record, the Metastore would forget the transaction after an abort, and its files would then count as committed.
 //!    A write to a partitioned table is recorded later, when each statement finishes.
 //! 3. **Ask for all locks in one request.** The Metastore grants a request whole or not at all, so two transactions
-//!    cannot each hold a lock that the other waits for. Each partition that will be read gets a lock too, because the
-//!    cleaners of Hive 2 and 3 ignore a lock on the table.
+//!    cannot each hold a lock that the other waits for. `locks` chooses between a table and its partitions.
 //! 4. **Wait for lower write ids**, in an overwrite on Hive 4. Its lock does not keep out every insert of Hive's, and
 //!    its base would hide an insert that has a lower write id and commits later.
 //! 5. **Register as a reader**, where Hive 4's cleaner waits only for transactions that have done so.
@@ -44,6 +43,7 @@
 mod begin;
 mod extend;
 mod lease;
+mod locks;
 mod open;
 mod overwrites;
 mod wait;
@@ -55,6 +55,7 @@ pub use begin::{Access, Purpose, begin};
 pub use extend::extend;
 use hive_acid_common::Execution;
 pub use lease::{Lease, Ownership};
+pub use locks::WriteScope;
 pub use open::{TableView, Txn};
 pub use overwrites::record_for_waiting_overwrites;
 pub use wait::Readers;

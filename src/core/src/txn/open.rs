@@ -8,6 +8,7 @@ use std::sync::Arc;
 use hive_acid_common::{Error, Result};
 use hive_acid_metastore::{Operation, TableDefinition, TableName, TableWrite, ValidIds};
 
+use super::locks::Locked;
 use super::{Access, Lease};
 use crate::layout::select::View;
 use crate::table::TableSpec;
@@ -25,6 +26,12 @@ pub struct TableView {
     pub view: View,
     /// The names of the partitions that may be read. An unpartitioned table has one, whose name is empty.
     pub partitions: Vec<String>,
+    /// The names of the partitions that the table had when the transaction first read it.
+    #[serde(skip)]
+    pub first_listed: Arc<Vec<String>>,
+    /// The only partitions that may be written, if the transaction has not locked the whole table for its write.
+    #[serde(default)]
+    pub written: Option<BTreeSet<String>>,
     /// The transaction's write to the table. `None` if the table is only read.
     pub write: Option<TableWrite>,
 }
@@ -38,8 +45,8 @@ pub struct Txn {
     pub txns: ValidIds,
     /// The tables that the transaction has declared.
     pub tables: BTreeMap<TableName, TableView>,
-    /// The partitions on which the transaction holds a shared read lock.
-    pub locked: BTreeSet<(TableName, String)>,
+    /// The tables and partitions that the transaction has locked.
+    pub locked: Locked,
     /// Locks that are held outside the transaction, such as `TABLE$writers`. This field must come after `lease`: fields
     /// drop in order, and the next writer must not start before the transaction has ended.
     pub outer_locks: Vec<Arc<Lease>>,
@@ -48,7 +55,7 @@ pub struct Txn {
 impl Txn {
     /// Wraps a lease and a snapshot that have no tables yet.
     pub fn without_tables(lease: Lease, txns: ValidIds) -> Self {
-        Self { lease: Arc::new(lease), txns, tables: BTreeMap::new(), locked: BTreeSet::new(), outer_locks: Vec::new() }
+        Self { lease: Arc::new(lease), txns, tables: BTreeMap::new(), locked: Locked::new(), outer_locks: Vec::new() }
     }
 
     /// Returns a table of the transaction. Fails if the table was not declared.

@@ -4,14 +4,15 @@
 //! in a safe order. [`wait_for_lower_writes`] protects Hive's inserts from our overwrites, when a transaction begins.
 //! [`record_for_waiting_overwrites`] protects our inserts from Hive's overwrites, just before a commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hive_acid_common::{Error, ErrorKind, Result};
 use hive_acid_metastore::{Client, HeldLock, LockComponent, LockMode, Metastore, Operation, TableName, TableWrite};
 
-use super::Backoff;
-use super::begin::Accesses;
+use super::begin::{Accesses, ResolvedTable};
+use super::locks::can_lock;
+use super::{Backoff, Lease};
 
 /// Makes an overwrite of ours, which already holds its lock, wait until every write with a lower write id has ended.
 ///
@@ -20,23 +21,31 @@ use super::begin::Accesses;
 /// fails as a conflict, so that the overwrite lets that write pass and starts again.
 pub(super) async fn wait_for_lower_writes(
     client: &Client,
+    lease: &Lease,
     accesses: &Accesses,
+    tables: &[ResolvedTable],
     write_ids: &BTreeMap<TableName, i64>,
     timeout: Duration,
 ) -> Result<()> {
     if !client.dialect().has_exclusive_write_locks {
         return Ok(());
     }
-    let is_overwritten = |name| accesses.get(name).is_some_and(|access| access.operation == Operation::Overwrite);
-    for (name, &write_id) in write_ids.iter().filter(|(name, _)| is_overwritten(*name)) {
+    for (found, (name, access)) in tables.iter().zip(accesses.iter()) {
+        let Some(&write_id) = write_ids.get(name).filter(|_| access.operation == Operation::Overwrite) else {
+            continue;
+        };
         let start = Instant::now();
         let mut backoff = Backoff::new(client.execution());
         // A transaction that opens after this call gets a higher write id than ours.
         let last_txn = client.call(|metastore| metastore.valid_txns()).await?.high_watermark();
         loop {
             let table = name.clone();
-            let find_lower =
-                move |metastore: &mut dyn Metastore| lower_open_write(metastore, &table, write_id, last_txn);
+            let partitions = found.written.clone();
+            let our_txn = lease.txn();
+            let find_lower = move |metastore: &mut dyn Metastore| match partitions {
+                Some(partitions) if are_all_elsewhere(metastore, &table, &partitions, our_txn, last_txn)? => Ok(None),
+                _ => lower_open_write(metastore, &table, write_id, last_txn),
+            };
             let Some(lower) = client.call(find_lower).await? else { break };
             if start.elapsed() >= timeout {
                 let message =
@@ -47,6 +56,28 @@ pub(super) async fn wait_for_lower_writes(
         }
     }
     Ok(())
+}
+
+/// Whether the locks of the other open transactions up to `last_txn` show that none writes to these partitions.
+///
+/// Hive asks for all of a statement's locks at once. A transaction of ours may ask for more, but it then waits for our
+/// lock, and finds our base afterwards.
+fn are_all_elsewhere(
+    metastore: &mut dyn Metastore,
+    table: &TableName,
+    partitions: &BTreeSet<String>,
+    our_txn: Option<i64>,
+    last_txn: i64,
+) -> Result<bool> {
+    let txns = metastore.valid_txns()?;
+    let locks = metastore.locks(None)?;
+    let target = table.to_string();
+    let is_ours = |name: &String| !can_lock(name) || partitions.iter().any(|ours| ours.eq_ignore_ascii_case(name));
+    let is_here = |lock: &&HeldLock| lock.target == target && lock.partition.as_ref().is_none_or(is_ours);
+    let with_locks = BTreeSet::from_iter(locks.iter().filter_map(|lock| lock.txn));
+    let here = BTreeSet::from_iter(locks.iter().filter(is_here).filter_map(|lock| lock.txn));
+    let mut others = txns.open().filter(|&txn| txn <= last_txn && Some(txn) != our_txn);
+    Ok(others.all(|txn| with_locks.contains(&txn) && !here.contains(&txn)))
 }
 
 /// Returns the table's lowest open write id, if that is below `write_id`.

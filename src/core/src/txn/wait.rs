@@ -32,6 +32,13 @@ impl Readers {
         Ok(Self { client: client.clone(), table: table.clone(), locks, txns })
     }
 
+    /// Leaves out a transaction of the caller's, for which it would wait for ever.
+    pub fn except(mut self, txn: i64) -> Self {
+        self.locks.retain(|lock| lock.txn != Some(txn));
+        self.txns.retain(|other| other.id != txn);
+        self
+    }
+
     /// Forgets the readers that have ended, and describes one that remains.
     async fn first_remaining(&mut self) -> Result<Option<String>> {
         if !self.locks.is_empty() || !self.txns.is_empty() {
@@ -46,14 +53,14 @@ impl Readers {
     }
 
     /// Waits until all these readers have ended, or fails as `Blocked` after `timeout`. A further call goes on waiting
-    /// for the same readers.
-    pub async fn wait(&mut self, timeout: Duration) -> Result<()> {
+    /// for the same readers. `undone` says for the error what the table then was not, such as "cleaned".
+    pub async fn wait(&mut self, timeout: Duration, undone: &str) -> Result<()> {
         let start = Instant::now();
         let mut backoff = Backoff::new(self.client.execution());
         let mut is_logged = false;
         while let Some(reader) = self.first_remaining().await? {
             if start.elapsed() >= timeout {
-                let message = format!("{} was not cleaned: {reader} may still be reading the old files", self.table);
+                let message = format!("{} was not {undone}: {reader} may still be reading the old files", self.table);
                 return Err(Error::new(ErrorKind::Blocked, message));
             }
             if !std::mem::replace(&mut is_logged, true) {
@@ -102,9 +109,12 @@ mod tests {
 
         let read = LockComponent::read(&table, None);
         client.call(move |metastore| metastore.lock(Some(txn), &[read])).await.unwrap();
-        assert_eq!(readers.wait(Duration::ZERO).await.map_err(|error| error.kind()), Err(ErrorKind::Blocked));
+        assert_eq!(
+            readers.wait(Duration::ZERO, "cleaned").await.map_err(|error| error.kind()),
+            Err(ErrorKind::Blocked)
+        );
 
         client.call(move |metastore| metastore.commit_txn(txn)).await.unwrap();
-        readers.wait(Duration::ZERO).await.unwrap();
+        readers.wait(Duration::ZERO, "cleaned").await.unwrap();
     }
 }

@@ -27,7 +27,10 @@ pub use fold::fold;
 use hive_acid_metastore::FileFormat;
 use hive_acid_orc::WriteOptions;
 use hive_acid_storage::Location;
-pub use publish::{Effect, check_one_spelling_each, check_partition, existing_names, publish};
+pub use order::sorted;
+pub use publish::{
+    Effect, check_appears_whole, check_one_file, check_one_spelling_each, check_partition, existing_names, publish,
+};
 pub use route::{SeenRows, Target, partitions as partitions_of_rows, targets};
 use serde::{Deserialize, Serialize};
 pub use shared::SharedFiles;

@@ -139,6 +139,28 @@ fn is_of_another_write(entry: &Entry, view: &View, write_id: i64) -> bool {
     }
 }
 
+/// Fails unless a reader would find all of a directory's rows as soon as it finds the directory under its new name.
+/// That holds for an atomic rename, and in an object store for a directory of at most one data file. `work` names what
+/// has written the directory, for the error.
+pub fn check_appears_whole(storage: &Storage, directory: &Location, work: &str) -> Result<()> {
+    if storage.has_atomic_rename(directory)? {
+        return Ok(());
+    }
+    check_one_file(storage.visible_files(storage.list(directory)?)?.len(), work)
+}
+
+/// Fails if `work` would have an object store show this many data files one after the other.
+pub fn check_one_file(files: usize, work: &str) -> Result<()> {
+    if files <= 1 {
+        return Ok(());
+    }
+    let message = format!(
+        "{work} into {files} files is not supported in an object store with this Hive, whose readers would take the \
+         first file for the whole directory"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
 /// Renames a staged directory to `name` in the partition. Dropping the returned guard removes the published directory
 /// again, so the caller must keep the directory once the write may have committed.
 pub fn publish(storage: &Storage, from: &Location, partition: &Location, name: DirectoryName) -> Result<Scratch> {

@@ -75,6 +75,13 @@ pub struct Delivery<'a> {
     pub replaces: bool,
 }
 
+impl Delivery<'_> {
+    /// Returns the directory that keeps the replaced files until the write has succeeded.
+    pub fn replaced(&self) -> Location {
+        self.staged.join("_replaced")
+    }
+}
+
 /// The renames of one write so far.
 pub struct Moves<'a> {
     storage: &'a Storage,
@@ -90,12 +97,15 @@ impl<'a> Moves<'a> {
 
     /// Moves the files of a delivery, and returns their new locations. As in Hive, a file whose name is taken gets the
     /// suffix `_copy_N`.
-    pub fn deliver(&mut self, &Delivery { staged, directory, replaces }: &Delivery) -> Result<Vec<Location>> {
+    pub fn deliver(
+        &mut self,
+        delivery @ &Delivery { staged, directory, replaces }: &Delivery,
+    ) -> Result<Vec<Location>> {
         self.storage.create_directory(directory)?;
         let new_files = self.storage.visible_files(self.storage.list_if_there(staged)?.unwrap_or_default())?;
         let mut existing = visible_contents(self.storage, directory)?;
         if replaces && !existing.is_empty() {
-            let replaced = staged.join("_replaced");
+            let replaced = delivery.replaced();
             self.storage.create_directory(&replaced)?;
             existing.drain(..).try_for_each(|old| self.rename(old.location, replaced.join(old.name)))?;
         }

@@ -173,11 +173,10 @@ impl Writer {
         let spec = Arc::clone(&self.output.task.spec);
         for target in self.inserts.targets().cloned().collect::<Vec<_>>() {
             let runs = self.inserts.take(&target);
-            let mut write =
-                |rows: &RecordBatch| self.output.insert(&target, rows).and_then(|()| self.output.shrink_to(share));
-            match spec.order.is_empty() {
-                true => runs.into_iter().flatten().try_for_each(|rows| write(&rows?))?,
-                false => order::merge(runs, &spec, write)?,
+            let rows: Run =
+                if spec.order.is_empty() { Box::new(runs.into_iter().flatten()) } else { order::merge(runs, &spec)? };
+            for rows in rows {
+                self.output.insert(&target, &rows?).and_then(|()| self.output.shrink_to(share))?;
             }
             self.output.close_files()?;
         }

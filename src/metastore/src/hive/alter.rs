@@ -34,8 +34,11 @@ const SERDE_CLASS: i16 = 2;
 
 /// Fetches a table as a generic value. The request declares that we know insert-only tables, which Hive otherwise
 /// refuses to return.
-pub fn fetch(stub: &mut Stub, table: &TableName) -> thrift::Result<Value> {
+pub fn fetch(stub: &mut Stub, table: &TableName, dialect: &Dialect) -> thrift::Result<Value> {
     let (database, name) = names(table);
+    if !dialect.has_table_requests {
+        return call(stub, "get_table", vec![database, name])?.ok_or("the reply to get_table has no table".into());
+    }
     let capabilities = Value::List(TType::I32, vec![Value::I32(INSERT_ONLY_TABLES)]);
     let request = Value::fields([(1, database), (2, name), (3, Value::fields([(1, capabilities)]))]);
     call(stub, "get_table_req", vec![request])?
@@ -84,8 +87,9 @@ pub fn alter_external(
     name: &TableName,
     alteration: &Alteration,
     (key, value): (&str, &str),
+    dialect: &Dialect,
 ) -> thrift::Result<()> {
-    let mut table = fetch(stub, name)?;
+    let mut table = fetch(stub, name, dialect)?;
     remove_accuracy_mark(&mut table, TABLE_PARAMETERS);
     apply(alteration, &mut table)?;
     replace(stub, name, table, context(&[("expected_parameter_key", key), ("expected_parameter_value", value)]))
@@ -98,8 +102,9 @@ pub fn rename(
     (from, to): (&TableName, &TableName),
     location: &Location,
     stats_as_of: Option<ValidIds>,
+    dialect: &Dialect,
 ) -> thrift::Result<()> {
-    let mut table = fetch(stub, from)?;
+    let mut table = fetch(stub, from, dialect)?;
     let (database, name) = names(to);
     table.set_field(TABLE_NAME, name);
     table.set_field(TABLE_DATABASE, database);
@@ -124,8 +129,8 @@ pub fn rename(
 }
 
 /// Gives a view the query, the columns and the properties of `view`. Fails if a table has taken its name.
-pub fn replace_view(stub: &mut Stub, view: &ViewDefinition) -> thrift::Result<()> {
-    let mut stored = fetch(stub, &view.name)?;
+pub fn replace_view(stub: &mut Stub, view: &ViewDefinition, dialect: &Dialect) -> thrift::Result<()> {
+    let mut stored = fetch(stub, &view.name, dialect)?;
     if stored.field_mut(TABLE_KIND).is_none_or(|kind| *kind != Value::text(VIEW)) {
         return Err(format!("{} is no longer a view", view.name).into());
     }
@@ -152,7 +157,7 @@ pub fn alter_table(
     alteration: &Alteration,
     dialect: &Dialect,
 ) -> thrift::Result<()> {
-    let mut table = fetch(stub, &write.table)?;
+    let mut table = fetch(stub, &write.table, dialect)?;
     remove_accuracy_mark(&mut table, TABLE_PARAMETERS);
     apply(alteration, &mut table)?;
     // New columns must reach every partition. One that kept the old columns would hide the new ones from Hive.

@@ -1,6 +1,6 @@
-//! This module opens the layers below Thrift: TCP, then TLS if it is configured, and then SASL if it is configured. The
-//! module `transport` puts the Metastore's protocol on top. The compatibility suite reaches HiveServer2 through the
-//! same layers.
+//! This module opens the layers below Thrift: TCP, then TLS and SASL if they are configured, or else HTTP. The module
+//! `transport` puts the Metastore's protocol on top. The compatibility suite reaches HiveServer2 through the same
+//! layers.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -8,10 +8,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hive_acid_common::blocking::locked;
+use hive_acid_common::security::TrustStore;
 use hive_acid_common::{Error, Result};
 
-use super::sasl::Mechanism;
-use super::tls::Tls;
+use super::http::{Http, HttpStream};
+use super::login::Login;
+use super::{sasl, tls};
 
 /// The most bytes that one reply may have, so that a faulty server cannot exhaust our memory.
 pub const MAX_REPLY_BYTES: u32 = 512 << 20;
@@ -25,10 +27,12 @@ impl<T: Read + Write + Send> Duplex for T {}
 #[derive(Clone, Debug)]
 pub struct Channel {
     /// The certificates to trust, or `None` for a connection without TLS.
-    pub tls: Option<Tls>,
-    /// The SASL mechanism to log in with, or `None` for no login.
-    pub sasl: Option<Mechanism>,
-    /// How long to wait for the connection, and for each reply of the handshakes.
+    pub tls: Option<TrustStore>,
+    /// How to log in, or `None` for no login.
+    pub login: Option<Login>,
+    /// Where the calls are posted, if the server takes Thrift over HTTP.
+    pub http: Option<Http>,
+    /// How long to wait for the connection, and for each reply until [`Timeout::set`] is called.
     pub connect_timeout: Duration,
 }
 
@@ -38,16 +42,43 @@ pub struct Connection {
     pub input: Box<dyn Read + Send>,
     /// The buffered stream of requests. Flush it at the end of each request.
     pub output: Box<dyn Write + Send>,
-    /// The user who has logged in with SASL, or `None` without SASL.
+    /// The principal or the user who has logged in with SASL, or `None` without SASL.
     pub user: Option<String>,
-    /// The socket below the streams, for setting its timeouts. Both start as the channel's `connect_timeout`.
-    pub socket: TcpStream,
+    /// How long a reply may take.
+    pub timeout: Timeout,
+}
+
+/// The handle that sets how long a connection waits for each reply.
+pub struct Timeout(Box<dyn Fn(Duration) -> io::Result<()> + Send>);
+
+impl Timeout {
+    /// Sets the timeout of all later calls.
+    pub fn set(&self, timeout: Duration) -> io::Result<()> {
+        self.0(timeout)
+    }
+}
+
+impl Connection {
+    fn new(stream: Box<dyn Duplex>, user: Option<String>, timeout: Timeout) -> Self {
+        let stream = Arc::new(Mutex::new(stream));
+        let input = Box::new(BufReader::new(SharedStream(Arc::clone(&stream))));
+        Self { input, output: Box::new(BufWriter::new(SharedStream(stream))), user, timeout }
+    }
 }
 
 impl Channel {
     /// Connects to `address`, which is `HOST:PORT`, and completes the TLS and SASL handshakes. Each IP address of the
-    /// host is tried until one accepts.
+    /// host is tried until one accepts. Over HTTP, nothing is sent before the first call.
     pub fn open(&self, address: &str) -> Result<Connection> {
+        if let Some(http) = &self.http {
+            let stream = HttpStream::new(self, http, address)?;
+            let timeout = Arc::clone(&stream.timeout);
+            let set = move |new| {
+                *locked(&timeout) = new;
+                Ok(())
+            };
+            return Ok(Connection::new(Box::new(stream), None, Timeout(Box::new(set))));
+        }
         let mut socket = Err(io::Error::other("the host name has no address"));
         for candidate in address.to_socket_addrs().map_err(Error::external)? {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, self.connect_timeout));
@@ -56,25 +87,26 @@ impl Channel {
         socket.set_nodelay(true)?;
         // The handshakes keep the short timeout, so that a port that accepts and never answers does not hold us for the
         // long timeout of a real call.
-        socket.set_read_timeout(Some(self.connect_timeout))?;
-        socket.set_write_timeout(Some(self.connect_timeout))?;
-
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let limited = LimitedSocket { socket: socket.try_clone()?, received: 0, deadline: None };
+        let set = move |timeout| socket.set_read_timeout(Some(timeout)).and(socket.set_write_timeout(Some(timeout)));
+        set(self.connect_timeout)?;
         let mut stream: Box<dyn Duplex> = match &self.tls {
-            Some(tls) => Box::new(tls.connect(host, limited)?),
+            Some(trust) => Box::new(tls::connect(trust, host_of(address), limited)?),
             None => Box::new(limited),
         };
         let mut user = None;
-        if let Some(mechanism) = &self.sasl {
-            let wrapped = mechanism.negotiate(host, stream)?;
+        if let Some(login) = &self.login {
+            let wrapped = sasl::log_in(login, host_of(address), stream)?;
             user = Some(wrapped.user.clone());
             stream = Box::new(wrapped);
         }
-        let stream = Arc::new(Mutex::new(stream));
-        let input = Box::new(BufReader::new(SharedStream(Arc::clone(&stream))));
-        Ok(Connection { input, output: Box::new(BufWriter::new(SharedStream(stream))), user, socket })
+        Ok(Connection::new(stream, user, Timeout(Box::new(set))))
     }
+}
+
+/// Returns the host of `HOST:PORT`.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
 }
 
 /// A socket that fails a reply which has too many bytes or takes too long in all. The socket's read timeout detects

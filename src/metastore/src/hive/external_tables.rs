@@ -43,6 +43,7 @@ impl ExternalTables for HiveMetastore {
     }
 
     fn alter_external(&mut self, name: &TableName, change: &Alteration, expected: (&str, &str)) -> Result<()> {
-        self.once(|stub| alter::alter_external(stub, name, change, expected))
+        let dialect = self.dialect()?;
+        self.once(|stub| alter::alter_external(stub, name, change, expected, &dialect))
     }
 }

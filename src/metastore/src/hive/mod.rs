@@ -1,125 +1,43 @@
-//! This module implements [`Metastore`] for Hive's Metastore, over Thrift, for Hive 2, 3 and 4.
+//! This module implements [`Metastore`] for Hive's Metastore, over Thrift, for Hive 2, 3 and 4 and vendors' builds.
 //!
-//! Each call goes through `once` or `repeatable`, depending on whether it is safe to send again after a lost reply.
-//! `transport` and the layers below it open the connection, `probe` finds the server's [`Dialect`], and `convert`
-//! translates between our values and Thrift's.
+//! `connection` makes the calls, `transport` and the layers below it connect and log in, `probe` finds the server's
+//! [`Dialect`], and `convert` translates between our values and Thrift's.
 
 mod alter;
 pub mod channel;
+mod connection;
 mod constraints;
 mod convert;
+mod errors;
 mod external_tables;
 pub mod gssapi;
+pub mod http;
+pub mod login;
 mod notify;
 mod probe;
 mod queue;
 mod rate_limit;
 pub mod sasl;
 mod statistics;
-pub mod tls;
+mod tls;
 mod transport;
+pub mod zookeeper;
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hive_acid_common::{Settings, Site};
+pub use connection::HiveConnector;
+use connection::HiveMetastore;
 use hive_metastore_thrift::codes::{txn_kind, txn_state};
 use hive_metastore_thrift::value::{Value, call};
 use hive_metastore_thrift::{self as wire, TMetastoreSyncClient};
-use rate_limit::RateLimiter;
-use transport::{Endpoints, Stub, breaks_connection};
 
 use super::*;
 
 /// How many tables or partitions one call names. Hive's client uses the same number.
-const BATCH_SIZE: usize = 300;
-
-/// Opens connections to Hive's Metastore. The connections share one limit on the rate of calls.
-#[derive(Clone, Debug)]
-pub struct HiveConnector {
-    endpoints: Endpoints,
-    site: Site,
-    rate_limiter: Arc<RateLimiter>,
-    /// Text that is appended to the agent of our transactions and locks. See [`Connector::marked`].
-    mark: Option<String>,
-}
-
-impl HiveConnector {
-    /// Creates a connector for `uris`, which is one `thrift://HOST:PORT` or several separated by commas. This checks
-    /// the site's transport settings, but does not connect yet.
-    pub fn new(uris: &str, settings: &Settings) -> Result<Self> {
-        Ok(Self {
-            endpoints: Endpoints::parse(uris, settings)?,
-            site: settings.site.clone(),
-            rate_limiter: Arc::new(RateLimiter::new(settings.metastore_calls_per_second)),
-            mark: None,
-        })
-    }
-}
-
-impl Connector for HiveConnector {
-    fn connect(&self) -> Result<Box<dyn Metastore>> {
-        let mut identity = Identity::current();
-        identity.agent.extend(self.mark.iter().map(|mark| format!(" {mark}")));
-        let stub = Some(self.endpoints.open(&mut identity)?);
-        Ok(Box::new(HiveMetastore {
-            endpoints: self.endpoints.clone(),
-            site: self.site.clone(),
-            rate_limiter: Arc::clone(&self.rate_limiter),
-            identity,
-            stub,
-            dialect: None,
-            waived_txns: BTreeSet::new(),
-        }))
-    }
-
-    fn marked(&self, mark: &str) -> Option<Arc<dyn Connector>> {
-        Some(Arc::new(Self { mark: Some(mark.to_owned()), ..self.clone() }))
-    }
-}
-
-impl fmt::Display for HiveConnector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.endpoints.fmt(f)
-    }
-}
-
-/// One connection to Hive's Metastore, which connects again after a failure.
-struct HiveMetastore {
-    endpoints: Endpoints,
-    site: Site,
-    rate_limiter: Arc<RateLimiter>,
-    identity: Identity,
-    /// The Thrift client. `None` after the connection has broken, until the next call connects again.
-    stub: Option<Stub>,
-    /// The server's dialect, once it has been probed.
-    dialect: Option<Dialect>,
-    /// The transactions that are to commit without the check for conflicts.
-    waived_txns: BTreeSet<i64>,
-}
+pub(crate) const BATCH_SIZE: usize = 300;
 
 impl HiveMetastore {
-    /// Makes a call once, and connects first if necessary. Use it for a call that must not be sent twice.
-    fn once<T>(&mut self, call: impl FnOnce(&mut Stub) -> thrift::Result<T>) -> Result<T> {
-        std::thread::sleep(self.rate_limiter.reserve(Instant::now()));
-        let mut stub = self.stub.take().map_or_else(|| self.endpoints.open(&mut self.identity), Ok)?;
-        let result = call(&mut stub);
-        if !result.as_ref().is_err_and(breaks_connection) {
-            self.stub = Some(stub);
-        }
-        result.map_err(|error| self.endpoints.error(error))
-    }
-
-    /// Makes a call that is safe to repeat. If the connection breaks, the call is sent once more on a new one.
-    fn repeatable<T>(&mut self, call: impl Fn(&mut Stub) -> thrift::Result<T>) -> Result<T> {
-        match self.once(&call) {
-            Err(error) if error.kind() == ErrorKind::Unavailable => self.once(&call),
-            other => other,
-        }
-    }
-
     /// Finds and releases the lock that a request with a lost reply may have created, by the request's unique `agent`.
     ///
     /// Such a lock is outside any transaction, and we do not know its id, so it would block others until it timed out.
@@ -167,7 +85,7 @@ impl HiveMetastore {
         self.database(name.database())?;
         let (not_null, defaults) = convert::constraints_to_wire(name, constraints);
         if self.dialect()?.checks_client_capabilities {
-            // Hive 4 creates a table only for a client that declares the capability to write one of its kind.
+            // Such a server creates a table only for a client that declares the capability to write one of its kind.
             let capabilities = "HIVEFULLACIDREAD HIVEFULLACIDWRITE HIVEMANAGEDINSERTREAD HIVEMANAGEDINSERTWRITE \
                                 HIVEBUCKET2 EXTREAD EXTWRITE HIVESQL";
             let capabilities: Vec<String> = capabilities.split(' ').map(str::to_owned).collect();
@@ -187,16 +105,22 @@ impl HiveMetastore {
     fn wire_table(&mut self, name: &TableName) -> Result<wire::Table> {
         let request =
             wire::GetTableRequest::new(name.database().into(), name.table().into(), convert::our_capabilities());
-        let reply = self.repeatable(|stub| stub.get_table_req(request.clone()));
-        Ok(self.name_missing_table(name, reply)?.table)
+        let reply = match self.dialect()?.has_table_requests {
+            true => self.repeatable(|stub| Ok(stub.get_table_req(request.clone())?.table)),
+            false => self.repeatable(|stub| stub.get_table(name.database().into(), name.table().into())),
+        };
+        self.name_missing_table(name, reply)
     }
 
     /// Fetches all the tables of a database in batches, and passes each to `visit`.
     fn for_each_table(&mut self, database: &str, mut visit: impl FnMut(wire::Table)) -> Result<()> {
         for batch in self.tables(database)?.chunks(BATCH_SIZE) {
             let request = wire::GetTablesRequest::new(database.into(), batch.to_vec(), convert::our_capabilities());
-            let reply = self.repeatable(|stub| stub.get_table_objects_by_name_req(request.clone()))?;
-            reply.tables.into_iter().for_each(&mut visit);
+            let tables = match self.dialect()?.has_table_requests {
+                true => self.repeatable(|stub| Ok(stub.get_table_objects_by_name_req(request.clone())?.tables)),
+                false => self.repeatable(|stub| stub.get_table_objects_by_name(database.into(), batch.to_vec())),
+            };
+            tables?.into_iter().for_each(&mut visit);
         }
         Ok(())
     }
@@ -208,7 +132,7 @@ impl HiveMetastore {
             return self.repeatable(|stub| statistics::set_for_table(stub, write, *new, &dialect));
         }
         changes
-            .chunks(BATCH_SIZE)
+            .chunks(dialect.max_partitions_in_request)
             .try_for_each(|batch| self.repeatable(|stub| statistics::set_for_partitions(stub, write, batch, &dialect)))
     }
 
@@ -318,10 +242,13 @@ impl Metastore for HiveMetastore {
 
     fn named_constraints(&mut self, table: &TableName) -> Result<Vec<Constraint>> {
         let dialect = self.dialect()?;
-        self.repeatable(|stub| constraints::list(stub, table, &dialect))
+        if dialect.has_keys { self.repeatable(|stub| constraints::list(stub, table, &dialect)) } else { Ok(Vec::new()) }
     }
 
     fn add_constraint(&mut self, table: &TableName, constraint: &Constraint) -> Result<()> {
+        if !self.dialect()?.has_keys {
+            return Err(Error::unsupported(format_args!("a constraint, in {},", self.endpoints)));
+        }
         self.once(|stub| constraints::add(stub, table, constraint))
     }
 
@@ -340,7 +267,8 @@ impl Metastore for HiveMetastore {
     fn rename_table(&mut self, from: &TableName, to: &TableName, location: &Location) -> Result<()> {
         let needs_ids = self.dialect()?.alterations_have_write_ids && self.table(from)?.is_on("transactional");
         let ids = if needs_ids { self.current_write_ids(std::slice::from_ref(from))?.pop() } else { None };
-        self.once(|stub| alter::rename(stub, (from, to), location, ids))
+        let dialect = self.dialect()?;
+        self.once(|stub| alter::rename(stub, (from, to), location, ids, &dialect))
     }
 
     fn view(&mut self, name: &TableName) -> Result<Option<ViewDefinition>> {
@@ -360,7 +288,8 @@ impl Metastore for HiveMetastore {
     }
 
     fn replace_view(&mut self, view: &ViewDefinition) -> Result<()> {
-        self.repeatable(|stub| alter::replace_view(stub, view))
+        let dialect = self.dialect()?;
+        self.repeatable(|stub| alter::replace_view(stub, view, &dialect))
     }
 
     fn drop_view(&mut self, name: &TableName) -> Result<()> {
@@ -376,7 +305,7 @@ impl Metastore for HiveMetastore {
         let database = table.name.database();
         let name = table.name.table();
         let mut partitions = Vec::with_capacity(names.len());
-        for batch in names.chunks(BATCH_SIZE) {
+        for batch in names.chunks(self.dialect()?.max_partitions_in_request) {
             for partition in
                 self.repeatable(|stub| stub.get_partitions_by_names(database.into(), name.into(), batch.into()))?
             {
@@ -426,6 +355,18 @@ impl Metastore for HiveMetastore {
     fn notify(&mut self, write: &TableWrite, added: &AddedFiles) -> Result<()> {
         let dialect = self.dialect()?;
         self.once(|stub| notify::notify(stub, write, added, &dialect))
+    }
+
+    fn recycle(&mut self, location: &Location) -> Result<()> {
+        if !self.setting("hive.repl.cm.enabled", "")?.trim().eq_ignore_ascii_case("true") {
+            return Ok(());
+        }
+        let request = Value::fields([(1, Value::text(location.as_str())), (2, Value::Bool(true))]);
+        self.repeatable(|stub| call(stub, "cm_recycle", vec![request.clone()])).map(drop)
+    }
+
+    fn server_setting(&mut self, key: &str) -> Result<Option<String>> {
+        Ok(Some(self.setting(key, "")?).filter(|value| !value.is_empty()))
     }
 
     fn invalidate_statistics(&mut self, write: &TableWrite, partitions: &[String]) -> Result<()> {

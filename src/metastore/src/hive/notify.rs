@@ -6,17 +6,17 @@ use hive_metastore_thrift::value::{Value, call};
 use super::transport::Stub;
 use crate::{AddedFiles, Dialect, TableWrite, partition_path};
 
-/// Reports the files of one partition: to Hive 4's write notification log if the table is transactional, and otherwise as
-/// an insert event.
+/// Reports the files of one partition: to the write notification log if there is one and the table is transactional,
+/// and otherwise as an insert event.
 pub fn notify(stub: &mut Stub, write: &TableWrite, added: &AddedFiles, dialect: &Dialect) -> thrift::Result<()> {
     let database = Value::text(write.table.database());
     let table = Value::text(write.table.table());
     let files = Value::texts(added.files.iter().map(|file| file.as_str()));
-    // The checksums are empty, as Hive's are on a file system that has none.
-    let checksums = Value::texts(added.files.iter().map(|_| ""));
+    let checksums = added.checksums.iter().map(String::as_str).chain(std::iter::repeat(""));
+    let checksums = Value::texts(checksums.take(added.files.len()));
     let values =
         partition_path::parse(&added.partition).map(|pairs| Value::texts(pairs.iter().map(|pair| pair.1.as_str())));
-    let mut data = match dialect.has_write_ids {
+    let mut data = match dialect.events_tell_of_overwrites {
         true => Value::fields([(1, Value::Bool(added.replaces)), (2, files), (3, checksums)]),
         false => Value::fields([(1, files), (2, checksums)]),
     };

@@ -1,7 +1,7 @@
 //! This module removes and stores the basic statistics of tables and partitions in Hive's Metastore. Like `alter`, it
 //! fetches each object as a generic Thrift value, and sends all of it back.
 //!
-//! Hive 4 gets a write to a transactional table even if nothing has changed. Storing our write id makes it refuse the
+//! A Metastore with transactional statistics gets a write to a transactional table even if nothing has changed. Storing our write id makes it refuse the
 //! statistics of a concurrent writer whose snapshot does not see our rows.
 
 use std::collections::HashMap;
@@ -40,7 +40,7 @@ pub fn set_for_table(
     new: Option<BasicStatistics>,
     dialect: &Dialect,
 ) -> thrift::Result<()> {
-    let mut table = fetch(stub, &write.table)?;
+    let mut table = fetch(stub, &write.table, dialect)?;
     if set(&mut table, TABLE_PARAMETERS, new) || needs_write_id(write, dialect) {
         store(stub, write, table, context(&[]), dialect)?;
     }

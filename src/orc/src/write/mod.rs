@@ -119,8 +119,8 @@ impl Writer {
         if !matches!(schema, Type::Struct(_)) {
             return Err(Error::Invalid(format!("the schema of an ORC file must be a struct, not {schema}")));
         }
-        if options.compression == Compression::Lzo {
-            return Err(Error::Unsupported("writing LZO".into()));
+        if matches!(options.compression, Compression::Lzo | Compression::Brotli) {
+            return Err(Error::Unsupported(format!("writing {}", format!("{:?}", options.compression).to_uppercase())));
         }
         if !(1..MAX_BLOCK_SIZE).contains(&options.block_size) || u32::try_from(options.row_index_stride).is_err() {
             let block = options.block_size;

@@ -144,7 +144,7 @@ impl Change {
     }
 
     /// Returns the partitions that the statement replaces even if they get no row. The empty name stands for a table
-    /// without partitions. The table is locked before this is called, so no partition can be added after the listing.
+    /// without partitions. They are locked before this is called, so none can be added after the listing.
     async fn named_partitions(&self) -> Result<BTreeSet<String>> {
         let (table, Some(wanted)) = (&self.target.table, &self.replaces) else { return Ok(BTreeSet::new()) };
         Ok(match self.kind {

@@ -11,6 +11,8 @@ mod merge;
 mod modify;
 mod target;
 
+use std::collections::BTreeSet;
+
 use arrow::array::{ArrayRef, RecordBatch};
 pub use checks::Checks;
 use hive_acid::{AcidFormat, Error, Field, Operation, Result, Table};
@@ -19,6 +21,7 @@ pub use target::{Target, check_distinct};
 
 use crate::binder::Relation;
 use crate::outcome::ChangeKind;
+use crate::partitions;
 use crate::planner::{Planned, Planner};
 use crate::session::Options;
 use crate::syntax::tree::TableSource;
@@ -40,6 +43,7 @@ pub struct Change {
     /// For a MERGE with WHEN MATCHED: the positions in the source of the matched row's partition values and, last, of
     /// its row id.
     matched: Option<Vec<usize>>,
+    written: Written,
 }
 
 /// The rows that drive a change.
@@ -76,10 +80,28 @@ pub fn check_not_temporary_external(options: &Options, table: &Table) -> Result<
     }
 }
 
+/// The partitions that a statement can write, which are the ones that it locks.
+#[derive(Clone)]
+pub enum Written {
+    /// Any partition, or the table if it has none.
+    Any,
+    /// Only the partition with this name.
+    Named(String),
+    /// Only those that the statement reads.
+    Read,
+}
+
 /// Adds a write to a table of any kind to `accesses`.
-pub fn declare_write<'a>(accesses: Accesses<'a>, table: &Table, operation: Operation) -> Accesses<'a> {
-    accesses.with(table.name(), |builder| match table.acid_format() {
-        AcidFormat::NotTransactional => builder.write_plain(table.name(), operation),
+pub fn declare_write<'a>(
+    accesses: Accesses<'a>,
+    table: &Table,
+    operation: Operation,
+    written: Written,
+) -> Accesses<'a> {
+    accesses.with(table.name(), |builder| match (table.acid_format(), written) {
+        (AcidFormat::NotTransactional, _) => builder.write_plain(table.name(), operation),
+        (_, Written::Named(name)) if !name.is_empty() => builder.write_partitions(table.name(), operation, [name]),
+        (_, Written::Read) => builder.update_what_is_read(table.name()),
         _ => builder.write(table.name(), operation),
     })
 }
@@ -102,7 +124,16 @@ impl Change {
         let branches = Vec::new();
         let replaces = None;
         let matched = None;
-        let mut change = Self { planner, target, kind: ChangeKind::Truncate, source, branches, replaces, matched };
+        let mut change = Self {
+            planner,
+            target,
+            kind: ChangeKind::Truncate,
+            source,
+            branches,
+            replaces,
+            matched,
+            written: Written::Any,
+        };
         match &dml.kind {
             DmlKind::Insert(insert) => change.plan_insert(insert, options.dynamic_partitions)?,
             DmlKind::Modify { alias, assignments, condition } => {
@@ -117,7 +148,20 @@ impl Change {
             }
             DmlKind::Truncate(partition) => change.replaces = Some(partition.clone()),
         }
+        change.written = match &dml.kind {
+            DmlKind::Insert(insert) => change.written_by(&insert.partition)?,
+            DmlKind::Truncate(partition) => change.written_by(partition)?,
+            DmlKind::Modify { .. } => Written::Read,
+            DmlKind::Merge(_) => Written::Any,
+        };
         Ok(change)
+    }
+
+    /// Returns what a statement with this PARTITION clause can write.
+    fn written_by(&self, partition: &PartitionSpec) -> Result<Written> {
+        let given = partition.iter().filter(|(_, value)| value.is_some()).map(|(column, _)| column);
+        let is_static = BTreeSet::from_iter(given).len() == self.target.partition_fields().len();
+        Ok(if is_static { Written::Named(partitions::full_name(&self.target.table, partition)?) } else { Written::Any })
     }
 
     /// The operation to declare to the transaction, which decides the lock and the check for conflicts.
@@ -147,7 +191,7 @@ impl Change {
         }
         match options.dry_run {
             true => accesses.with(name, |builder| builder.write(name, Operation::Read)),
-            false => declare_write(accesses, &self.target.table, self.operation()),
+            false => declare_write(accesses, &self.target.table, self.operation(), self.written.clone()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! This module implements [`FileSystem`] for HDFS with Hadoop's Java client, which runs in a JVM inside this process.
 //! This client needs the build feature `libhdfs`, and `hive-acid.hdfs.client=libhdfs` chooses it. Unlike the native
-//! client, it can read encryption zones and files that a streaming writer has open.
+//! client, it needs no WebHDFS to read a file that a streaming writer has open, or to write around a dead DataNode.
 
 mod raw;
 
@@ -94,10 +94,6 @@ impl Libhdfs {
 
 impl FileSystem for Libhdfs {
     fn has_atomic_rename(&self) -> bool {
-        true
-    }
-
-    fn knows_length_of_open_files(&self) -> bool {
         true
     }
 

@@ -1,16 +1,19 @@
 //! Diagnoses the access to a table step by step, and says what to fix.
 //!
-//! The checks follow what a command needs, in order: the configuration, a Kerberos ticket, the Metastore and its
+//! The checks follow what a command needs, in order: the configuration, the credentials (`security`),
+//! the Metastore and its
 //! capabilities, the table's files, and transactions. `blockers` then adds what holds up compaction and cleaning. A
 //! failed check is a [`Finding`], and never an error.
 
 mod blockers;
+mod security;
 
 use std::fmt::Display;
 use std::path::Path;
 
+use hive_acid_common::security::is_secret;
 use hive_acid_common::{Result, Settings, blocking};
-use hive_acid_metastore::{OVERRIDE_PREFIX, SecurityContext, TableName};
+use hive_acid_metastore::{OVERRIDE_PREFIX, TableName};
 use hive_acid_storage::Location;
 
 use crate::api::Warehouse;
@@ -19,8 +22,13 @@ use crate::maintenance::owner::storage_of_owner;
 use crate::txn::Lease;
 
 /// The settings that decide how the Metastore is reached, without their prefix `hive.metastore.`.
-const METASTORE_KEYS: [&str; 8] = [
+const METASTORE_KEYS: [&str; 13] = [
     "uris",
+    "service.discovery.mode",
+    "client.thrift.transport.mode",
+    "client.auth.mode",
+    "client.plain.username",
+    "token.signature",
     "sasl.enabled",
     "kerberos.principal",
     "use.SSL",
@@ -30,7 +38,7 @@ const METASTORE_KEYS: [&str; 8] = [
     "thrift.compact.protocol.enabled",
 ];
 /// The prefixes of the other settings that are reported, which decide how the file systems are reached.
-const OTHER_PREFIXES: [&str; 8] = [
+const OTHER_PREFIXES: [&str; 18] = [
     "fs.defaultFS",
     "dfs.nameservices",
     "dfs.namenode.rpc-address",
@@ -38,6 +46,16 @@ const OTHER_PREFIXES: [&str; 8] = [
     "hadoop.rpc.protection",
     "fs.s3a.endpoint",
     "fs.s3a.secret.key",
+    "fs.s3a.aws.credentials.provider",
+    "fs.s3a.assumed.role.arn",
+    "fs.s3a.encryption.algorithm",
+    "fs.azure.account.auth.type",
+    "fs.azure.account.oauth.provider.type",
+    "fs.gs.auth.type",
+    "fs.gs.auth.service.account.json.keyfile",
+    "hadoop.security.key.provider.path",
+    "hadoop.security.credential.provider.path",
+    "dfs.http.policy",
     "hive-acid.hdfs.client",
 ];
 
@@ -100,10 +118,12 @@ impl Doctor {
     /// Checks the Metastores at `uris`, and the cluster around them.
     pub async fn cluster(mut self, uris: &str) -> Vec<Finding> {
         self.configuration();
-        if self.ticket().await.is_some()
+        self.secrets().await;
+        if self.login().await.is_some()
             && let Some(warehouse) = self.metastores(uris).await
         {
             self.capabilities(&warehouse);
+            self.ranger(&warehouse).await;
             self.files(&warehouse).await;
             self.transactions(&warehouse).await;
             self.blockers(&warehouse).await;
@@ -161,35 +181,19 @@ impl Doctor {
         let others =
             site.all().map(|(key, _)| key).filter(|key| OTHER_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
         for key in METASTORE_KEYS.iter().filter_map(|key| site.metastore_key(key)).chain(others) {
-            let is_secret = key.ends_with("password") || key.ends_with("secret.key");
-            let value = site.get(&key).filter(|_| !is_secret).unwrap_or_else(|| "(hidden)".to_owned());
+            let value = site.get(&key).filter(|_| !is_secret(&key)).unwrap_or_else(|| "(hidden)".to_owned());
             self.add_ok("configuration", format_args!("{key}={value}"), site.source(&key));
         }
     }
 
-    /// Checks for a Kerberos ticket, if one is needed. Returns `None` if it is needed and missing.
-    async fn ticket(&mut self) -> Option<()> {
-        let site = &self.settings.site;
-        let keytab = self.settings.keytab.clone();
-        if !site.has_kerberos() && !site.metastore_has("sasl.enabled") {
-            self.add_ok("ticket", "Kerberos is off", None);
-            return Some(());
-        }
-        let fix = if keytab.is_some() {
-            "check the principal with `klist -kt`"
-        } else {
-            "run kinit, or give --keytab and --principal"
-        };
-        let ticket = blocking::run(move || SecurityContext::client_ticket(keytab.as_ref())).await;
-        let describe = |(principal, left): &(String, u32)| format!("{principal}, for {} more minutes", left / 60);
-        self.add_result("ticket", ticket, describe, fix).map(drop)
-    }
-
     /// Connects to each of the comma-separated `uris`, and returns the warehouse of the last one that answers.
     async fn metastores(&mut self, uris: &str) -> Option<Warehouse> {
-        let fix = "check that it runs, and that the settings above for SASL, TLS and framing are the server's";
+        let fix =
+            "check that it runs, and that the settings above for its discovery, transport and login are the server's";
         let mut reached = None;
-        for uri in uris.split(',') {
+        // The members of a ZooKeeper quorum have no scheme, and are one address together.
+        let is_quorum = self.settings.site.metastore("service.discovery.mode").is_some() && !uris.contains("://");
+        for uri in uris.split(|letter| letter == ',' && !is_quorum) {
             let describe =
                 |warehouse: &Warehouse| format!("{warehouse} answers, and we are {}", warehouse.client.user());
             let warehouse = Warehouse::connect(uri, self.settings.clone()).await;
@@ -274,13 +278,29 @@ impl Doctor {
         let trial = directory.join(staging_directory(0, uuid::Uuid::new_v4()));
         let write = move || {
             storage.create_directory(&trial)?;
-            storage.write_all(&trial.join("trial"), b"trial").and(storage.remove(&trial))
+            let file = trial.join("trial");
+            let written = storage.write_all(&file, b"trial").map(|()| storage.checksum(&file));
+            written.and_then(|checksum| storage.remove(&trial).map(|()| checksum))
         };
         match blocking::run(write).await {
-            Ok(()) => self.add_ok("permissions", "a file was written and removed", None),
+            Ok(checksum) => {
+                self.add_ok("permissions", "a file was written and removed", None);
+                self.web_hdfs(checksum);
+            }
             Err(error) => {
                 self.add_problem("permissions", Health::Warning, error, "to write, join a group that may write there")
             }
+        }
+    }
+
+    /// Reports whether WebHDFS works, by the outcome of asking for a file's checksum. Only WebHDFS gives those.
+    fn web_hdfs(&mut self, checksum: Result<Option<String>>) {
+        let fix = "without it, a streaming writer's open files cannot be read, a dead DataNode fails writes, and \
+                   replicas get no checksums: check dfs.http.policy, ssl-client.xml and the firewall";
+        match checksum {
+            Ok(None) => {}
+            Ok(Some(_)) => self.add_ok("webhdfs", "a NameNode and a DataNode answer", None),
+            Err(error) => self.add_problem("webhdfs", Health::Warning, error.without_location(), fix),
         }
     }
 

@@ -5,12 +5,15 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use hive_acid_common::{Error, Result, blocking};
 use hive_acid_metastore::{FileFormat, ValidIds};
 use hive_acid_orc::{Form, WriteOptions};
 use hive_acid_storage::{Location, Storage};
 use serde::{Deserialize, Serialize};
 
+use crate::events::Events;
+use crate::layout::RowId;
 use crate::layout::names::{BASE_MARKER_FILE, DirectoryKind, DirectoryName, bucket_file, plain_file};
 use crate::maintenance::merge::copy::Copies;
 use crate::maintenance::merge::input::Input;
@@ -23,7 +26,7 @@ use crate::scan::read::{EventStream, Reading};
 use crate::scan::source::StripeNumbers;
 use crate::schema::{arrow_schema, batch};
 use crate::table::AcidFormat;
-use crate::write::{DataFile as _, EventFile, PlainRows, create_acid_directory};
+use crate::write::{DataFile as _, EventFile, PlainRows, create_acid_directory, sorted};
 
 /// Creates `directory` for the output `name`, with the marker files that Hive expects in it and no data yet.
 pub fn create_output(storage: &Storage, directory: &Location, name: DirectoryName, acid: AcidFormat) -> Result<()> {
@@ -82,7 +85,17 @@ impl CompactionTask {
     /// Returns the input's events, without the stripes in `copied`. Another thread decodes them while the caller
     /// encodes the earlier ones.
     fn events(&self, storage: &Storage, copied: &StripeNumbers) -> Result<EventStream> {
-        let events = self.input.clone().events(storage, &self.reading, copied)?;
+        let mut events = self.input.clone().events(storage, &self.reading, copied)?;
+        let spec = &self.reading.spec;
+        if !spec.order.is_empty() && !self.has_ids() {
+            // The files are sorted anew, and not merged, because nothing has checked the order of one from LOAD DATA.
+            let schema = arrow_schema(&spec.columns, Form::Stored);
+            let rows =
+                events.map(|events| events.and_then(|events| batch(&schema, events.columns.clone(), events.len())));
+            let as_events =
+                |rows: RecordBatch| Events::inserts(RowId::default(), rows.num_rows(), rows.columns().to_vec());
+            events = Box::new(sorted(rows, spec, self.memory)?.map(move |rows| rows.map(as_events)));
+        }
         if storage.execution().is_parallel() { blocking::ahead(events) } else { Ok(events) }
     }
 

@@ -6,7 +6,7 @@
 //! | Module | Warehouse | The output is written under | It becomes visible by |
 //! |---|---|---|---|
 //! | [`queue`] | Hive 4 | Its final names, which end in `_v` and a transaction's id | That transaction's commit |
-//! | [`rename`] | Hive 2 and 3 | A hidden name | One rename |
+//! | [`rename`] | Hive 2 and 3, and CDP without pools | A hidden name | One rename |
 //! | [`paired_renames`] | Embedded | Hidden names | A rename for each directory |
 //!
 //! Each module lists the steps of its protocol. All three keep these rules:
@@ -51,9 +51,6 @@ pub(crate) trait Publisher: Sync {
     async fn has_rival_workers(&self, _warehouse: &Warehouse) -> Result<bool> {
         Ok(false)
     }
-
-    /// Fails if no compaction of this table could be published safely.
-    async fn check_table(&self, table: &Table) -> Result<()>;
 
     /// Fails if this output could not be published safely.
     fn check_output(&self, _table: &Table, _kind: CompactionKind, _output: &Output) -> Result<()> {

@@ -17,7 +17,7 @@ use hive_acid_common::Result;
 use hive_acid_metastore::CompactionKind;
 
 use super::Publisher;
-use super::rename::{check_atomic_rename, compact_and_record};
+use super::rename::compact_and_record;
 use crate::api::Table;
 use crate::maintenance::compact::{CompactOptions, Compaction};
 use crate::maintenance::job::Survey;
@@ -29,10 +29,6 @@ pub(super) struct PairedRenames;
 
 #[async_trait]
 impl Publisher for PairedRenames {
-    async fn check_table(&self, table: &Table) -> Result<()> {
-        check_atomic_rename(table).await
-    }
-
     /// No compaction is needed for those records, since `after_cleaning` drops them.
     fn may_have_aborted_records(&self, _table: &Table, _survey: &Survey) -> bool {
         false

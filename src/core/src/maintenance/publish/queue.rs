@@ -50,11 +50,6 @@ impl Publisher for QueueCommit {
         Some(POOL)
     }
 
-    /// Every table can be published, on every file system, since nothing is renamed.
-    async fn check_table(&self, _table: &Table) -> Result<()> {
-        Ok(())
-    }
-
     fn may_have_aborted_records(&self, _table: &Table, survey: &Survey) -> bool {
         survey.backlog.aborted > 0
     }

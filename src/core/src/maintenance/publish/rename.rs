@@ -1,15 +1,18 @@
-//! Publishes a compaction on Hive 2 and 3, where one rename makes its directory visible.
+//! Publishes a compaction by one rename: on Hive 2 and 3, and on the builds of CDP whose queue has no pools.
 //!
-//! The Metastore of those versions lets no outside worker take an entry of its queue, so it does not know of our
+//! The Metastore of those versions lets no outside worker take a chosen entry of its queue, so it does not know of our
 //! compaction, and Hive's workers take no lock that could keep them out. The steps for one partition are:
 //!
-//! 1. Require a file system with an atomic rename of directories, so that no reader sees a directory half moved.
+//! 1. In an object store, refuse an output of several data files, so that no reader sees a directory half copied. The
+//!    file that marks a base as compacted follows the data file there, so also wait for the current readers, whose
+//!    snapshots may be too old for the base.
 //! 2. Open a transaction with a reader's lock on the partition. Hive's cleaner waits for that lock, so the inputs stay.
 //! 3. Refuse an output of two directories. After the first rename, a delta would hide the delete deltas in its range,
 //!    or the other way round, and a reader or a crash at that moment would get wrong rows. Also refuse a minor
 //!    compaction of an insert-only table.
 //! 4. Check that Hive has no compaction of the partition queued or running. `no_auto_compaction` stops Hive's
-//!    initiator, but not an `ALTER TABLE … COMPACT`, and Hive's worker would publish the same writes.
+//!    initiator, but not an `ALTER TABLE … COMPACT`, and Hive's worker would publish the same writes. On CDP, none
+//!    may be waiting for the cleaner either, which would remove our inputs without waiting for their readers.
 //! 5. Write and verify the output under a hidden name that holds the transaction's id. If we die, our cleaner can tell
 //!    from that id that the directory is abandoned.
 //! 6. Check Hive's queue again, since writing can take hours.
@@ -36,7 +39,7 @@ use crate::maintenance::job::{Job, Survey};
 use crate::maintenance::policy::Output;
 use crate::maintenance::queue_entries;
 use crate::table::AcidFormat;
-use crate::txn::{Lease, Purpose};
+use crate::txn::{Lease, Purpose, Readers};
 
 /// The [`Publisher`] of Hive 2 and 3.
 pub(super) struct SingleRename;
@@ -44,11 +47,8 @@ pub(super) struct SingleRename;
 #[async_trait]
 impl Publisher for SingleRename {
     async fn has_rival_workers(&self, warehouse: &Warehouse) -> Result<bool> {
-        warehouse.client.call(|metastore| metastore.has_compactor_workers()).await
-    }
-
-    async fn check_table(&self, table: &Table) -> Result<()> {
-        check_atomic_rename(table).await
+        let has_hidden_workers = warehouse.dialect().has_workers_outside_metastore;
+        Ok(has_hidden_workers || warehouse.client.call(|metastore| metastore.has_compactor_workers()).await?)
     }
 
     fn check_output(&self, table: &Table, kind: CompactionKind, output: &Output) -> Result<()> {
@@ -60,8 +60,9 @@ impl Publisher for SingleRename {
             }
             _ => return Ok(()),
         };
-        let message =
-            format!("a minor compaction is not supported here before Hive 4, since {reason}: run a major one");
+        let message = format!(
+            "a minor compaction is not supported here without the worker pools of Hive 4, since {reason}: run a major one"
+        );
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
@@ -93,13 +94,6 @@ impl Publisher for SingleRename {
     }
 }
 
-/// Fails on a file system where a reader could see a directory that is only partly renamed.
-pub(super) async fn check_atomic_rename(table: &Table) -> Result<()> {
-    let storage = table.warehouse.storage.clone();
-    let directory = table.definition.directory()?.clone();
-    blocking::run(move || storage.check_atomic_rename(&directory, "compacting, before Hive 4,")).await
-}
-
 /// Compacts one partition, and adds the outcome to the history of compactions if the Metastore keeps ours, as only the
 /// embedded one does. A failure to record the outcome is logged, and does not fail the compaction.
 pub(super) async fn compact_and_record(
@@ -129,7 +123,12 @@ pub(super) async fn compact_and_record(
 /// Fails as `Blocked` if Hive has a compaction of the partition queued or running.
 async fn check_no_hive_compaction(table: &Table, partition: &Partition) -> Result<()> {
     let is_here = |entry: &CompactionRecord| entry.partition.eq_ignore_ascii_case(&partition.name);
-    match publisher(&table.warehouse).unfinished_compactions(table).await?.iter().any(is_here) {
+    let mut entries = publisher(&table.warehouse).unfinished_compactions(table).await?;
+    if table.warehouse.dialect().cleaner_ignores_locks {
+        entries
+            .extend(queue_entries(table).await?.into_iter().filter(|entry| entry.state == state::READY_FOR_CLEANING));
+    }
+    match entries.iter().any(is_here) {
         true => {
             let message = "cannot compact, since Hive has queued a compaction here: try again once that has ended";
             Err(Error::new(ErrorKind::Blocked, message).at(&partition.location))
@@ -138,7 +137,28 @@ async fn check_no_hive_compaction(table: &Table, partition: &Partition) -> Resul
     }
 }
 
-/// Runs steps 2 to 9 of the module's protocol. Returns `None` if there was nothing to merge.
+/// Makes sure that a base can do without `_metadata_acid`, which a crash can keep from following its data file.
+///
+/// Hive 3 takes such a base for an overwrite's, and uses it if its last write has committed. That is right for every
+/// snapshot from now on, unless that write has aborted.
+async fn prepare_for_object_store(table: &Table, job: &Job, output: &Output) -> Result<()> {
+    if output.directories.len() > 1 {
+        return Err(Error::unsupported("a minor compaction of deltas and delete deltas, in an object store,"));
+    }
+    let Some(base) = output.directories.iter().find(|name| name.kind == DirectoryKind::Base) else { return Ok(()) };
+    if !table.warehouse.dialect().has_write_ids {
+        return Ok(());
+    }
+    if job.survey.view.write_ids.is_aborted(base.max) {
+        let message =
+            format!("cannot compact into {base} in an object store, since that write has aborted: clean first");
+        return Err(Error::new(ErrorKind::Blocked, message).at(&job.survey.partition.location));
+    }
+    let readers = Readers::of(&table.warehouse.client, table.name()).await?;
+    readers.except(job.snapshot.txn_id()?).wait(table.warehouse.settings.lock_timeout, "compacted").await
+}
+
+/// Runs steps 1 to 9 of the module's protocol. Returns `None` if there was nothing to merge.
 async fn compact_by_rename(
     table: &Table,
     compaction_lock: &Lease,
@@ -153,6 +173,9 @@ async fn compact_by_rename(
     if let Some(output) = &job.output {
         publisher.check_output(table, kind, output)?;
         check_no_hive_compaction(table, partition).await?;
+        if partition.location.is_in_object_store() {
+            prepare_for_object_store(table, &job, output).await?;
+        }
         let (staged, counts) = job.write(output, options).await?;
         check_no_hive_compaction(table, partition).await?;
         compaction_lock.confirm().await?;

@@ -1,6 +1,12 @@
 //! This module implements [`FileSystem`] for `hdfs:` and `viewfs:` locations with the `hdfs-native` crate, which needs
-//! no JVM. It is the default HDFS client. The module `libhdfs` is the alternative, for encryption zones and for files
-//! that a streaming writer has open.
+//! no JVM. It is the default HDFS client, and the module `libhdfs` is the alternative.
+//!
+//! The crate lacks three things, for which `web` asks WebHDFS: it cannot read the last block of an open file, leave a
+//! dead DataNode out of a new block's pipeline, or get a file's checksum.
+
+mod addresses;
+mod web;
+mod writer;
 
 use std::ops::Range;
 use std::path::Path;
@@ -9,19 +15,24 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::{FileReader, FileWriter};
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
-use hive_acid_common::{Error, Result, Settings};
+use hdfs_native::file::FileReader;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
+use hive_acid_common::security::proxy_user;
+use hive_acid_common::{Bridge, Error, ErrorKind, Result, Settings};
+use web::WebHdfs;
 
-use super::bridge::Bridge;
 use super::location::parent;
 use super::observers::properties_without_observers;
 use super::{Entry, FileSystem, Location, ReadFile, WriteFile};
-use crate::file_system::{already_exists, not_found};
+use crate::file_system::{already_exists, cut_short, not_found};
+
+const KEY_PROVIDER: &str = "hadoop.security.key.provider.path";
 
 /// A connection to one HDFS name service, or to one viewfs mount table.
+#[derive(Clone)]
 pub struct Hdfs {
     client: Client,
+    web: Arc<WebHdfs>,
     bridge: Bridge,
     /// The mount points of a viewfs that has no fallback, outside which no path is valid. Empty for anything else.
     mounts: Vec<String>,
@@ -40,8 +51,9 @@ fn from_hdfs(error: HdfsError) -> Error {
         HdfsError::RPCError(_, message) | HdfsError::FatalRPCError(_, message) => {
             Error::failed(format_args!("HDFS says: {}", first_line(message)))
         }
-        HdfsError::UnsupportedFeature(message) if message.contains("encryption zone") => {
-            Error::unsupported(format_args!("an HDFS encryption zone, {}", super::WITHOUT_LIBHDFS))
+        HdfsError::UnsupportedFeature(message) => Error::new(ErrorKind::Unsupported, message),
+        HdfsError::PermissionDenied(message) | HdfsError::OperationFailed(message) => {
+            Error::failed(format_args!("HDFS says: {}", first_line(message)))
         }
         HdfsError::GSSAPIError(_, _, message) => {
             Error::failed(format_args!("logging in to HDFS failed: Kerberos says: {message}"))
@@ -59,6 +71,14 @@ impl Hdfs {
     pub fn connect(root: &str, settings: &Settings, user: Option<&str>, umask: Option<u32>) -> Result<Self> {
         let bridge = Bridge::new(settings.call_timeout)?;
         let mut properties = properties_without_observers(&settings.site);
+        // The modes that this module passes have had the umask applied, where it applies.
+        properties.insert("fs.permissions.umask-mode".to_owned(), "000".to_owned());
+        // Any other provider than a KMS would keep the client from starting, even for files that are not encrypted.
+        properties.retain(|key, value| key != KEY_PROVIDER || value.starts_with("kms://"));
+        for (_, target) in properties.iter_mut().filter(|(key, _)| key.starts_with("fs.viewfs.mounttable.")) {
+            *target = addresses::with_port(&settings.site, target);
+        }
+        let user = user.map(str::to_owned).or_else(proxy_user);
         let mut mounts = Vec::new();
         if let Some(name) = root.strip_prefix("viewfs://") {
             let link = format!("fs.viewfs.mounttable.{name}.link.");
@@ -72,13 +92,16 @@ impl Hdfs {
             }
         }
         // `properties` already has the site's files with their includes, so the client must not read them again.
-        let mut builder = ClientBuilder::new().with_url(root).with_config_dir("/dev/null").with_config(properties);
+        let url = addresses::with_port(&settings.site, root);
+        let mut builder = ClientBuilder::new().with_url(url).with_config_dir("/dev/null").with_config(properties);
         if let Some(keytab) = &settings.keytab {
             builder =
                 builder.with_kerberos_principal(&keytab.principal).with_kerberos_keytab(keytab.path.to_string_lossy());
         }
-        let builder = user.into_iter().fold(builder, ClientBuilder::with_user);
-        Ok(Self { client: bridge.run(async { builder.build() }, from_hdfs)?, bridge, mounts, umask })
+        let builder = user.iter().fold(builder, ClientBuilder::with_user);
+        let client = bridge.run(async { builder.build() }, from_hdfs)?;
+        let web = Arc::new(WebHdfs::new(root, settings, user, client.clone(), bridge));
+        Ok(Self { client, web, bridge, mounts, umask })
     }
 
     /// Runs a request of the client on the path of `location`, and waits for its result.
@@ -109,6 +132,7 @@ async fn inherit_owner(client: &Client, path: &str, directory: &FileStatus) -> h
         return Ok(());
     }
     match client.set_owner(path, Some(&directory.owner), None).await {
+        Err(HdfsError::PermissionDenied(_)) => Ok(()),
         Err(HdfsError::RPCError(class, _)) if class.ends_with(".AccessControlException") => Ok(()),
         other => other,
     }
@@ -124,8 +148,16 @@ impl FileSystem for Hdfs {
         true
     }
 
-    fn knows_length_of_open_files(&self) -> bool {
-        false
+    fn can_sync(&self) -> bool {
+        true
+    }
+
+    fn can_read_open_files(&self, directory: &Location) -> bool {
+        self.path(directory).and_then(|path| self.web.check_may_carry(&path)).is_ok()
+    }
+
+    fn checksum(&self, file: &Location) -> Result<Option<String>> {
+        self.web.checksum(&self.path(file)?).map(Some)
     }
 
     fn owner(&self, location: &Location) -> Result<Option<String>> {
@@ -154,18 +186,13 @@ impl FileSystem for Hdfs {
     }
 
     fn open(&self, file: &Location) -> Result<Box<dyn ReadFile>> {
-        Ok(Box::new(Reader(Arc::new(self.call(file, async |client, path| client.read(&path).await)?), self.bridge)))
+        let path = self.path(file)?;
+        let file = Arc::new(self.call(file, async |client, path| client.read(&path).await)?);
+        Ok(Box::new(Reader { file, path, bridge: self.bridge, web: Arc::clone(&self.web) }))
     }
 
     fn create(&self, file: &Location) -> Result<Box<dyn WriteFile>> {
-        let umask = self.umask;
-        let create = async move |client: Client, path: String| {
-            let mode = mode_for_child(&client.get_file_info(parent(&path)).await?, umask) & 0o666;
-            client.create(&path, WriteOptions::default().permission(mode).create_parent(false)).await
-        };
-        let client = self.client.clone();
-        let path = file.root_and_path().1.to_owned();
-        Ok(Box::new(Writer { file: Some(self.call(file, create)?), client, path, bridge: self.bridge, umask }))
+        Ok(Box::new(writer::Writer::create(self.clone(), self.path(file)?)?))
     }
 
     fn create_directory(&self, directory: &Location) -> Result<()> {
@@ -204,65 +231,36 @@ impl FileSystem for Hdfs {
 }
 
 /// A file that is open for reading.
-struct Reader(Arc<FileReader>, Bridge);
+struct Reader {
+    file: Arc<FileReader>,
+    path: String,
+    bridge: Bridge,
+    web: Arc<WebHdfs>,
+}
 
 impl ReadFile for Reader {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        let file = Arc::clone(&self.0);
-        let length = self.0.file_length() as u64;
-        // The client panics on a range that passes the end of the file.
-        if range.end > length {
-            return Err(crate::file_system::cut_short(length, range.end));
+        let file = Arc::clone(&self.file);
+        let length = file.file_length() as u64;
+        if range.is_empty() && range.end <= length {
+            return Ok(Bytes::new());
         }
-        match range.is_empty() {
-            true => Ok(Bytes::new()),
-            false => self.1.run(
-                async move { file.read_range(range.start as usize, (range.end - range.start) as usize).await },
-                from_hdfs,
-            ),
+        if range.end <= length {
+            let read = async move { file.read_range(range.start as usize, (range.end - range.start) as usize).await };
+            return self.bridge.run(read, from_hdfs);
+        }
+        // The file is either cut short, or open, in which case the NameNode's length leaves out its last block.
+        match self.web.read(&self.path, range.start, Some(range.end - range.start)) {
+            Ok(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
+            Err(error) if !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Damaged) => Err(error.context(
+                format_args!("cannot read up to byte {} of a file that is open or has only {length}", range.end),
+            )),
+            _ => Err(cut_short(length, range.end)),
         }
     }
-}
 
-/// A file that is being written.
-struct Writer {
-    /// The client's writer. `None` while a call has moved it to the bridge's runtime, and after a failed write.
-    file: Option<FileWriter>,
-    client: Client,
-    path: String,
-    bridge: Bridge,
-    umask: Option<u32>,
-}
-
-impl Writer {
-    fn take(&mut self) -> Result<FileWriter> {
-        self.file.take().ok_or_else(crate::file_system::failed_earlier)
-    }
-}
-
-impl WriteFile for Writer {
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        if !bytes.is_empty() {
-            let mut file = self.take()?;
-            let bytes = Bytes::copy_from_slice(bytes);
-            self.file = Some(self.bridge.run(async move { file.write_bytes(bytes).await.map(|_| file) }, from_hdfs)?);
-        }
-        Ok(())
-    }
-
-    /// Closes the file. No further sync is needed, because the client has the DataNodes sync each block as it ends.
-    fn close(mut self: Box<Self>) -> Result<()> {
-        let mut file = self.take()?;
-        let Self { client, path, bridge, umask, .. } = *self;
-        bridge.run(
-            async move {
-                file.close().await?;
-                if umask.is_some() {
-                    return Ok(());
-                }
-                inherit_owner(&client, &path, &client.get_file_info(parent(&path)).await?).await
-            },
-            from_hdfs,
-        )
+    fn read_to_end(&self, _listed: u64) -> Result<Bytes> {
+        let bytes = self.web.read(&self.path, 0, None);
+        bytes.map_err(|error| error.context("cannot read a file that a streaming writer has open"))
     }
 }
