@@ -139,7 +139,7 @@ public final class Server2 extends HiveServer2 {
                 new TCLIService.Processor<TCLIService.Iface>(this),
                 new TBinaryProtocol.Factory(),
                 hiveConf.get("hive.server2.authentication"),
-                cliService.getServiceUGI(),
+                UserGroupInformation.getLoginUser(),
                 cliService.getHttpUGI(),
                 hiveAuthFactory);
         ServletContextHandler context = new ServletContextHandler(ServletContextHandler.SESSIONS);

@@ -73,6 +73,11 @@ public final class Hdfs {
       files.setOwner(new Path(directory[0]), "hive", "users");
     }
 
+    if (conf.get("hadoop.security.authentication").equals("kerberos")) {
+      // Each of Hive's jobs then asks the KMS for a token.
+      startKms(conf);
+    }
+
     ServerSocket control = Metastore.listen();
     System.out.println("hdfs ready " + control.getLocalPort());
     while (true) {

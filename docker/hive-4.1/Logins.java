@@ -54,6 +54,8 @@ final class Logins {
         return serveHttp(metastore, conf, server.equals("https-jwt"));
       case "registered":
         conf.set("metastore.thrift.uris", request.get("quorum").getAsString());
+        // Hive's launcher does not have this default of HiveConf's.
+        conf.unset("hive.zookeeper.namespace");
         String address = "localhost:" + metastore.servePlain(socket);
         ZooKeeperHiveHelper zooKeeper = MetastoreConf.getZKConfig(conf);
         zooKeeper.addServerInstanceToZooKeeper(address, address, null, new ZKDeRegisterWatcher(zooKeeper));

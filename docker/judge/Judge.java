@@ -36,6 +36,7 @@ public final class Judge {
     conf.set("tez.ignore.lib.uris", "true");
     conf.set("tez.am.tez-ui.webservice.enable", "false");
     conf.set("tez.runtime.optimize.local.fetch", "true");
+    conf.set("tez.task.scale.memory.enabled", "false");
     conf.set("tez.runtime.io.sort.mb", "8");
     conf.set("tez.runtime.unordered.output.buffer.size-mb", "8");
     conf.set("tez.am.sleep.time.before.exit.millis", "0");

@@ -11,6 +11,7 @@ use crate::probes::{ROWS, assert_has, create_table_with_row, error_of, hive_coun
 use crate::relay::Relay;
 use crate::scenario::Scenario;
 use crate::setup::Setup;
+use crate::vendors::Vendor;
 
 /// The table of `create_table_with_row`, as CSV.
 const ONE_ROW: &str = "id,name\n0,hive\n";
@@ -119,6 +120,14 @@ fn capabilities(workspace: &mut Workspace) {
         &error_of(&mut workspace.command(&["scan", &table, "--conf=hive-acid.capability.x=1"])),
         "no capability x",
     );
+    if workspace.generation() == Generation::Hive2 {
+        let port = workspace.judge.metastore().rsplit(':').next().unwrap().parse().unwrap();
+        let uri = format!("thrift://127.0.0.1:{}", Vendor::Apache12.imitate(port));
+        assert_has(
+            &error_of(&mut workspace.command(&["scan", &table, "--metastore", &uri])),
+            "Hive 1 is not supported",
+        );
+    }
     assert_eq!(hive_count(workspace), 1);
 }
 

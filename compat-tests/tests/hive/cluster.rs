@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::containers::{Containers, free_ports};
 use crate::http_relay;
 use crate::judge::Judge;
+use crate::probes::output_of;
 use crate::setup::Setup;
 
 /// The secret key of the S3 server. Trials check that it never appears in our output.
@@ -22,7 +23,7 @@ pub const SECRET_KEY: &str = "seaweed-secret";
 /// The directory in which Hive 4.1 on HDFS keeps removed files for its replicas.
 pub const CHANGE_MANAGER: &str = "/tmp/cmroot";
 /// The most partitions that the Metastore of Hive 4.1 on HDFS returns to one call.
-pub const PARTITION_LIMIT: usize = 40;
+pub const PARTITION_LIMIT: usize = 10;
 
 /// The storage and the security services of one judge.
 #[derive(Serialize, Deserialize)]
@@ -66,21 +67,26 @@ impl Cluster {
     }
 
     /// Starts SeaweedFS. The site file states the endpoint and the credentials, so that no client falls back to asking
-    /// a cloud instance's metadata address.
+    /// a cloud instance's metadata address. The times are there because the S3A of Hive 4.1 cannot parse Hadoop 3.4's.
     fn start_s3(&mut self, containers: &mut Containers) -> Result<(), String> {
         let ports = free_ports::<8>().map(|port| port.to_string());
         let core = format!(
             "fs.s3a.endpoint=http://127.0.0.1:{}
             fs.s3.impl=org.apache.hadoop.fs.s3a.S3AFileSystem
             fs.gs.impl=org.apache.hadoop.fs.s3a.S3AFileSystem
-            fs.gs.auth.type=UNAUTHENTICATED
+            fs.gs.auth.service.account.json.keyfile={}/gcs.json
+            fs.s3a.connection.establish.timeout=5000
+            fs.s3a.connection.timeout=200000
+            fs.s3a.threads.keepalivetime=60
+            fs.s3a.multipart.purge.age=86400
             fs.s3a.connection.maximum=2000
             fs.s3a.attempts.maximum=2
             fs.s3a.path.style.access=true
             fs.s3a.access.key=etl
             fs.s3a.secret.key={SECRET_KEY}
             fs.s3a.aws.credentials.provider=org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
-            ports[0]
+            ports[0],
+            self.directory.display()
         );
         write_site(&self.directory, "core-site.xml", &core);
         let arguments: Vec<&str> = ["etl", SECRET_KEY].into_iter().chain(ports.iter().map(String::as_str)).collect();
@@ -94,6 +100,9 @@ impl Cluster {
     pub fn imitate_gcs(&self) {
         let line = format!("fs.gs.storage.root.url={}", http_relay::imitate_gcs(self.port));
         write_site(&self.directory, "hdfs-site.xml", &line);
+        let private_key = output_of(Command::new("openssl").args(["genpkey", "-algorithm", "RSA"]));
+        let account = json!({"private_key": private_key, "private_key_id": "1", "client_email": "etl@example.invalid"});
+        std::fs::write(self.directory.join("gcs.json"), account.to_string()).unwrap();
     }
 
     /// Starts HDFS, after the KDC if the setup has Kerberos.
@@ -206,6 +215,10 @@ impl Cluster {
                 " -Dhive.repl.cm.enabled=true -Dhive.repl.cmrootdir={root}{CHANGE_MANAGER} \
                  -Dhive.metastore.limit.partition.request={PARTITION_LIMIT}"
             );
+        }
+        if self.setup == Setup::S3WithHive4 {
+            // SeaweedFS would go on listing the temporary directories of a direct insert, and Hive then reads no row.
+            options += " -Dhive.acid.direct.insert.enabled=false";
         }
         self.java_variables("hive", &options)
     }

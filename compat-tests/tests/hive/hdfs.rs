@@ -17,6 +17,7 @@ use crate::probes::{
     ROWS, assert_has, create_table_with_row, entries, error_of, hive_count, load_with_fault, output_of, play,
     with_settings,
 };
+use crate::relay::Relay;
 use crate::scenario::Scenario;
 use crate::setup::Setup::{self, Hdfs, HdfsWith, Kerberos, Libhdfs};
 
@@ -99,7 +100,7 @@ fn synced_batch(workspace: &mut Workspace) {
     }
     play(workspace, "layout t delta_*");
     workspace.runtime.block_on(writer.close()).unwrap();
-    play(workspace, "unchanged t");
+    play(workspace, "holds t [[1], [2], [3]]");
 }
 
 /// Applies a request of `Hdfs.java`, such as `encrypt`, to the database's directory, and then has Hive create `t` with
@@ -141,10 +142,13 @@ fn dead_data_node(workspace: &mut Workspace) {
     assert_eq!(workspace.hive.sql("SELECT count(*), count(DISTINCT id) FROM t"), [json!([50_101, 50_101])]);
 }
 
-/// Proves that a NameNode without a port is asked at 8020, by the error for a host name that cannot exist.
+/// Proves that a NameNode without a port is asked at 8020. A relay listens there, on a loopback address of no other use.
 fn default_port(workspace: &mut Workspace) {
-    let mut scan = workspace.command(&["scan", "hdfs://name-node.invalid/t", "--snapshot", "all"]);
-    assert_has(&error_of(&mut scan), "name-node.invalid:8020");
+    create_table_with_row(workspace);
+    let site = Site::load(Some(&workspace.judge.cluster().conf_dir())).unwrap();
+    Relay::at("127.0.80.20:8020", &site.get("dfs.namenode.rpc-address.cluster.n0").unwrap());
+    let location = workspace.location("t").display().to_string().replace("//cluster/", "//127.0.80.20/");
+    assert_eq!(workspace.run(&["scan", &location, "--snapshot", "all", "--format=csv"]), "id,name\n0,hive\n");
 }
 
 /// Proves that our events carry the checksums that Hadoop computes, and that the files which our cleaner removes are

@@ -40,10 +40,16 @@ fn pass_request(mut client: TcpStream, port: u16, hook: &dyn Fn(&mut String) -> 
 }
 
 /// Starts a proxy that has an S3 server take the requests of a GCS client. The XML API of GCS is that of S3, with other
-/// names for some headers.
+/// names for some headers. The proxy requires a JSON Web Token, but does not verify it.
 pub fn imitate_gcs(port: u16) -> String {
     start(port, |head| {
-        *head = head.replace("x-goog-if-generation-match: 0", "if-none-match: *").replace("x-goog-", "x-amz-");
+        if !head.contains("authorization: Bearer ey") {
+            return Some("401 Unauthorized".into());
+        }
+        *head = head
+            .replace("authorization: ", "x-login: ")
+            .replace("x-goog-if-generation-match: 0", "if-none-match: *")
+            .replace("x-goog-", "x-amz-");
         None
     })
 }

@@ -140,30 +140,29 @@ fn other_names(workspace: &mut Workspace) {
     assert_acts_as(workspace, logged_in(workspace, "First.Last", "First.Last/edge@TEST"), "u", "first_last");
 }
 
-/// Proves that `hive-acid-suite` finds HiveServer2 in ZooKeeper and runs a scenario over HTTP: with a password, or with
-/// Kerberos and then a delegation token. A wrong password is refused, and is not shown.
+/// Proves that `hive-acid-suite` runs a scenario on HiveServer2 over HTTP: with Kerberos and then a delegation token, or
+/// with a password after finding the server in ZooKeeper. A wrong password is refused, and is not shown.
 fn jdbc(workspace: &mut Workspace) {
     let judge = workspace.judge;
-    let quorum = judge.start_server(json!({"server": "zookeeper"}));
-    let tokens = workspace.scratch().join("tokens");
-    let mut request = json!({"server": "hiveserver2", "http": true, "quorum": quorum});
-    match judge.setup {
-        Kerberos => request["tokens"] = json!(tokens),
-        _ => request["password"] = json!("jdbc-secret"),
-    }
-    judge.start_server(request);
-    let suite = |login: &str| {
+    let suite = |url: String| {
         let mut command = judge.edge_command("hive-acid-suite");
-        command.args(["--database", &workspace.database, "--only", "write-plain"]).env("PATH", "/usr/bin:/bin");
-        command.env("HIVE_ACID_JDBC_URL", format!("jdbc:hive2://{quorum}/;serviceDiscoveryMode=zooKeeper{login}"));
+        command.args(["--database", &workspace.database, "--only", "read-changes"]);
+        command.env("HIVE_ACID_JDBC_URL", format!("jdbc:hive2://{url}")).env("PATH", "/usr/bin:/bin");
         command
     };
     if judge.setup == Kerberos {
-        assert_has(&output_of(&mut suite("")), "| yes |");
-        assert_has(&output_of(suite(";auth=delegationToken").env("HADOOP_TOKEN_FILE_LOCATION", &tokens)), "| yes |");
+        let tokens = workspace.scratch().join("tokens");
+        let address = judge.start_server(json!({"server": "hiveserver2", "http": true, "tokens": tokens}));
+        let with = |login: &str| suite(format!("{address}/;transportMode=http;httpPath=cliservice;{login}"));
+        assert_has(&output_of(&mut with("principal=hive/_HOST@TEST")), "| yes |");
+        assert_has(&output_of(with("auth=delegationToken").env("HADOOP_TOKEN_FILE_LOCATION", &tokens)), "| yes |");
     } else {
-        assert_has(&output_of(&mut suite(";user=etl;password=jdbc-secret")), "| yes |");
-        let error = error_of(&mut suite(";user=etl;password=wrong-secret"));
+        let quorum = judge.start_server(json!({"server": "zookeeper"}));
+        judge.start_server(json!({"server": "hiveserver2", "http": true, "quorum": quorum, "password": "jdbc-secret"}));
+        let with =
+            |password: &str| suite(format!("{quorum}/;serviceDiscoveryMode=zooKeeper;user=etl;password={password}"));
+        assert_has(&output_of(&mut with("jdbc-secret")), "| yes |");
+        let error = error_of(&mut with("wrong-secret"));
         assert!(error.contains("401") && !error.contains("-secret"), "{error}");
     }
     workspace.hive.request(json!({"op": "kill"})).unwrap();

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::cluster::PARTITION_LIMIT;
 use crate::judge::Workspace;
 use crate::probes::{assert_has, play};
+use crate::relay::Relay;
 use crate::scenario::Scenario;
 use crate::setup::Setup::{HdfsWith, Local};
 use crate::writing::{run, session};
@@ -77,18 +78,22 @@ fn wider_locks(workspace: &mut Workspace) {
     play(workspace, "holds t [[1, 1], [2, 2], [3, 2]]");
 
     run(workspace, &mut first, "BEGIN; SELECT id FROM t WHERE p = 1").unwrap();
-    workspace.sql("ALTER TABLE t DROP PARTITION (p = 2)");
+    workspace.hive.sql("ALTER TABLE t DROP PARTITION (p = 2)");
     assert_has(&run(workspace, &mut first, "SELECT id FROM t").unwrap_err().to_string(), "was dropped");
 }
 
 /// Proves that a table with more partitions than `metastore.limit.partition.request` is written, read and compacted.
 fn many_partitions(workspace: &mut Workspace) {
-    let count = PARTITION_LIMIT + 5;
+    let count = PARTITION_LIMIT + 2;
     let rows = Vec::from_iter((0..count).map(|p| format!("({p}, {p})"))).join(", ");
     workspace.sql(&format!(
         "CREATE TABLE t (id int) PARTITIONED BY (p int); INSERT INTO t VALUES {rows}; UPDATE t SET id = 1"
     ));
-    assert_has(&workspace.hive.try_sql("SELECT id FROM t", &json!({})).unwrap_err(), "exceeds limit");
+    // The server does refuse a client that has not been told of the limit.
+    let relay = Relay::to(&workspace.judge.metastore());
+    relay.replace(b"limit.partition.request", b"limit.partition.unknown");
+    let scan = ["scan", &workspace.name("t").to_string(), "--metastore", &relay.uri];
+    assert_has(&workspace.try_run(&scan).unwrap_err(), "exceeds limit");
     play(workspace, "run compact $db.t --major\nrun clean $db.t\nsame t 3 where p < 3");
     assert_eq!(workspace.sql("SELECT sum(id) AS total FROM t"), [json!({"total": count})]);
 }

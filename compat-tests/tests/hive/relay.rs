@@ -28,7 +28,12 @@ pub struct Relay {
 impl Relay {
     /// Starts a proxy for the server at `uri`, on a loopback port.
     pub fn to(uri: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::at("127.0.0.1:0", uri)
+    }
+
+    /// Starts a proxy for the server at `uri`, at a loopback `address`.
+    pub fn at(address: &str, uri: &str) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
         let server = uri.replace("thrift://", "");
         let relay = Self {
             uri: format!("thrift://localhost:{}", listener.local_addr().unwrap().port()),

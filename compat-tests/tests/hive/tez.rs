@@ -90,11 +90,12 @@ fn query_compactions(workspace: &mut Workspace) {
             hive-cleans
             layout t base_0000003_v*
             unchanged t
+            hive INSERT INTO t VALUES (9)
             hive ALTER TABLE t COMPACT 'rebalance' CLUSTERED INTO 3 BUCKETS
             hive-works
             hive-cleans
             shell t test $(ls base_*/ | grep -c bucket_) = 3
-            holds t [[1], [2], [3], [4], [5], [6], [7]]
+            holds t [[1], [2], [3], [4], [5], [6], [7], [9]]
             {CHANGES}"
         ),
     );

@@ -18,6 +18,8 @@ const POOL_SETTING: &str = "hive.compactor.worker.pool.timeout";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vendor {
+    /// Apache Hive 1.2, which we refuse.
+    Apache12,
     /// HDP 2.6.5: the transactions of Hive 2 behind the catalog calls of Hive 1.2.
     Hdp26,
     /// HDP 3.1.5: Hive 3.1 with some of the catalog calls of Hive 4.
@@ -55,21 +57,22 @@ impl Vendor {
     /// Returns the Apache Hive whose transactions are nearest to the vendor's.
     pub fn generation(self) -> Generation {
         match self {
-            Self::Hdp26 => Generation::Hive2,
+            Self::Apache12 | Self::Hdp26 => Generation::Hive2,
             Self::Hdp31 => Generation::Hive3,
             _ => Generation::Hive4,
         }
     }
 
     fn lacks(self, method: &str) -> bool {
-        let is_later = |first: Self| (self as u8) < (first as u8);
+        let is_before = |first: Self| (self as u8) < (first as u8);
         match method {
-            "get_table_req" | "get_table_objects_by_name_req" => self == Self::Hdp26,
+            "get_table_req" | "get_table_objects_by_name_req" => is_before(Self::Hdp31),
+            "compact2" => is_before(Self::Hdp26),
             _ if method.contains("constraint") || method.ends_with("_key") || method.ends_with("_keys") => {
-                self == Self::Hdp26
+                is_before(Self::Hdp31)
             }
-            "get_latest_txnid_in_conflict" => is_later(Self::MiddleCdp),
-            "find_next_compact2" | "mark_refused" => is_later(Self::LateCdp),
+            "get_latest_txnid_in_conflict" => is_before(Self::MiddleCdp),
+            "find_next_compact2" | "mark_refused" => is_before(Self::LateCdp),
             "add_write_ids_to_min_history" => true,
             _ => false,
         }
@@ -110,7 +113,7 @@ impl Vendor {
     fn trim(self, method: &str, reply: &mut Value) {
         let entries = reply.field_mut(0).and_then(|result| result.field_mut(1));
         if let ("show_compact", Some(Value::List(_, entries))) = (method, entries) {
-            let last = [13, 13, 14, 15, 18][self as usize];
+            let last = [8, 13, 13, 14, 15, 18][self as usize];
             entries.iter_mut().for_each(|entry| keep_fields(Some(entry), last));
         }
     }

@@ -360,7 +360,9 @@ impl Warehouse {
     /// Returns the connector for the kind of Metastore that `address` names.
     pub(crate) fn connector(address: &Address, settings: &Settings) -> Result<Arc<dyn Connector>> {
         Ok(match address {
-            Address::Embedded(directory) => Arc::new(EmbeddedConnector::new(directory)?),
+            Address::Embedded(directory) => {
+                Arc::new(EmbeddedConnector::new(directory)?.with_storage(Storage::new(settings)))
+            }
             Address::Cluster(uris) => Arc::new(HiveConnector::new(uris, settings)?),
         })
     }

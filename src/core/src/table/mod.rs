@@ -111,8 +111,8 @@ pub struct TableSpec {
     /// builds match by name and HDP's by position, and no call to the Metastore tells how HiveServer2 is set.
     pub is_matching_assumed: bool,
     /// Whether an overwrite deletes the old rows, and writes no base. Hive 2 takes every base for a compacted one, even
-    /// if its transaction has aborted. Hive 3 can do so too, which matters where the buckets of a base appear one by
-    /// one, as in an object store.
+    /// if its transaction has aborted. Hive 3 can do so too, or fail on such a base, which matters in an object store,
+    /// where a base appears file by file and long before the commit.
     #[serde(default)]
     pub overwrites_by_deleting: bool,
     /// The calendar of files that name none. With `None`, each file gets the calendar of the version of Hive that seems
@@ -155,7 +155,7 @@ impl TableSpec {
             Some(SortKey { column, is_descending: sort.is_descending })
         };
         let is_in_object_store = table.location.as_ref().is_some_and(|location| location.is_in_object_store());
-        let may_show_half_a_base = is_in_object_store && dialect.may_read_aborted_base && table.bucketing.is_some();
+        let may_show_half_a_base = is_in_object_store && dialect.may_read_aborted_base;
         let spec = Self {
             overwrites_by_deleting: acid == AcidFormat::V1 || may_show_half_a_base && acid.has_row_ids(),
             buckets: buckets(table, acid)?,

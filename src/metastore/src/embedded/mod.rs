@@ -42,13 +42,25 @@ pub struct EmbeddedConnector {
     /// The locked file that shows that this process is alive. All connections share it, and the first transaction or
     /// lock creates it.
     process_lock: Arc<OnceLock<Result<ProcessLock>>>,
+    /// The file systems in which the directories of tables and partitions are created and removed.
+    storage: Storage,
 }
 
 impl EmbeddedConnector {
     /// Creates a connector for the warehouse in `directory`. The directory need not exist, and is not created yet.
     pub fn new(directory: &std::path::Path) -> Result<Self> {
         let state_directory = std::path::absolute(directory).at(directory.display())?.join(".hive-acid");
-        Ok(Self { root: Location::local(directory)?, state_directory, process_lock: Arc::default() })
+        Ok(Self {
+            root: Location::local(directory)?,
+            state_directory,
+            process_lock: Arc::default(),
+            storage: Storage::default(),
+        })
+    }
+
+    /// Has the connector reach tables through `storage`, which has the credentials for those that are not local.
+    pub fn with_storage(self, storage: Storage) -> Self {
+        Self { storage, ..self }
     }
 
     /// The path of the SQLite file.
@@ -243,7 +255,8 @@ impl Metastore for EmbeddedMetastore {
     }
 
     fn create_table(&mut self, table: &TableDefinition, constraints: &Constraints) -> Result<()> {
-        self.add_table(table, constraints, |_, location| Ok(Storage::default().create_directory(location)?))
+        let storage = self.warehouse.storage.clone();
+        self.add_table(table, constraints, |_, location| Ok(storage.create_directory(location)?))
     }
 
     fn register(&mut self, table: &TableDefinition, registration: &Registration) -> Result<()> {
@@ -291,7 +304,7 @@ impl Metastore for EmbeddedMetastore {
         if files == DroppedFiles::Kept || table.property(REGISTERED_PROPERTY).is_some() {
             Ok(())
         } else {
-            Storage::default().remove(table.directory()?)
+            self.warehouse.storage.remove(table.directory()?)
         }
     }
 
@@ -363,7 +376,7 @@ impl Metastore for EmbeddedMetastore {
 
     fn add_partitions(&mut self, table: &TableDefinition, names: &[String]) -> Result<()> {
         let directory = table.directory()?;
-        names.iter().try_for_each(|name| Storage::default().create_directory(&directory.join(name)))?;
+        names.iter().try_for_each(|name| self.warehouse.storage.create_directory(&directory.join(name)))?;
         self.write(|db| insert_partitions(db, &table.name, names))
     }
 
@@ -382,7 +395,7 @@ impl Metastore for EmbeddedMetastore {
             }
             db.execute("INSERT INTO partition_locations VALUES (?1, ?2, ?3)", row)?;
             require_version_2(db)?;
-            Ok(Storage::default().create_directory(location)?)
+            Ok(warehouse.storage.create_directory(location)?)
         })
     }
 
@@ -393,7 +406,7 @@ impl Metastore for EmbeddedMetastore {
             return Err(Error::unsupported("dropping a partition of a registered table, whose files must stay,"));
         }
         if files != DroppedFiles::Kept {
-            Storage::default().remove(&table.directory()?.join(name))?;
+            self.warehouse.storage.remove(&table.directory()?.join(name))?;
         }
         let sql = "DELETE FROM partitions WHERE table_name = ?1 AND name = ?2";
         self.write(|db| Ok(db.execute(sql, [&table.name.to_string(), name]).map(drop)?))

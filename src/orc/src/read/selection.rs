@@ -101,7 +101,9 @@ impl Stripe {
         let mut streams = HashMap::new();
         for node in projection.nodes() {
             let whole = |kind| Some(StreamPart { range: self.stream(node.id, kind)?, ..StreamPart::default() });
-            let has_dictionary = self.encoding(node.id)?.dictionary_size.is_some();
+            // Some writers leave the encoding unset for a column that has no use for one, such as a struct.
+            let is_text = matches!(node.ty, Type::String | Type::Varchar(_) | Type::Char(_) | Type::Binary);
+            let has_dictionary = is_text && self.encoding(node.id)?.dictionary_size.is_some();
             if has_dictionary {
                 streams.extend(
                     [DICTIONARY_DATA, LENGTH].into_iter().filter_map(|kind| Some(((node.id, kind), whole(kind)?))),

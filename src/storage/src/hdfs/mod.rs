@@ -93,6 +93,10 @@ impl Hdfs {
         }
         // `properties` already has the site's files with their includes, so the client must not read them again.
         let url = addresses::with_port(&settings.site, root);
+        // The client would also wait minutes for a failover of a NameNode that is named by its port, and has no standby.
+        if url.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) {
+            properties.insert("dfs.client.failover.max.attempts".to_owned(), "4".to_owned());
+        }
         let mut builder = ClientBuilder::new().with_url(url).with_config_dir("/dev/null").with_config(properties);
         if let Some(keytab) = &settings.keytab {
             builder =
