@@ -210,7 +210,8 @@ fn held_snapshot(workspace: &mut Workspace) {
     let mut unfinished = snapshot.scan().stream();
     workspace.runtime.block_on(unfinished.try_next()).unwrap().unwrap();
     drop(snapshot);
-    assert_eq!(our_locks(workspace).len(), 2);
+    let locks = our_locks(workspace);
+    assert!(locks.len() == 1 && locks[0].to_string().contains("p=1"), "{locks:?}");
     drop(unfinished);
     workspace.runtime.block_on(workspace.warehouse.flush()).unwrap();
     assert_eq!(our_locks(workspace), Vec::<Value>::new());
