@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 /// Starts a proxy for the server on `port`, and returns its URL.
 ///
-/// `hook` gets the first line and the headers of each request, and may change them. If it returns a status, with any
-/// headers on further lines, that is the reply, and the server does not see the request.
-pub fn start(port: u16, hook: impl Fn(&mut String) -> Option<String> + Send + Sync + 'static) -> String {
+/// `hook` gets the first line and the headers of each request, which it may change, and its body. If it returns a
+/// status, with any headers on further lines, that is the reply, and the server does not see the request.
+pub fn start(port: u16, hook: impl Fn(&mut String, &[u8]) -> Option<String> + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let hook = Arc::new(hook);
@@ -23,7 +23,11 @@ pub fn start(port: u16, hook: impl Fn(&mut String) -> Option<String> + Send + Sy
 }
 
 /// Serves one request, and closes the connection.
-fn pass_request(mut client: TcpStream, port: u16, hook: &dyn Fn(&mut String) -> Option<String>) -> std::io::Result<()> {
+fn pass_request(
+    mut client: TcpStream,
+    port: u16,
+    hook: &dyn Fn(&mut String, &[u8]) -> Option<String>,
+) -> std::io::Result<()> {
     let mut input = BufReader::new(client.try_clone()?);
     let mut head = String::new();
     while input.read_line(&mut head)? > "\r\n".len() {}
@@ -31,7 +35,7 @@ fn pass_request(mut client: TcpStream, port: u16, hook: &dyn Fn(&mut String) -> 
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     input.read_exact(&mut body)?;
-    if let Some(status) = hook(&mut head) {
+    if let Some(status) = hook(&mut head, &body) {
         return write!(client, "HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
     }
     let mut server = TcpStream::connect(("127.0.0.1", port))?;
@@ -42,7 +46,7 @@ fn pass_request(mut client: TcpStream, port: u16, hook: &dyn Fn(&mut String) -> 
 /// Starts a proxy that has an S3 server take the requests of a GCS client. The XML API of GCS is that of S3, with other
 /// names for some headers. The proxy requires a JSON Web Token, but does not verify it.
 pub fn imitate_gcs(port: u16) -> String {
-    start(port, |head| {
+    start(port, |head, _| {
         if !head.contains("authorization: Bearer ey") {
             return Some("401 Unauthorized".into());
         }

@@ -70,7 +70,8 @@ fn logins(workspace: &mut Workspace) {
     let role = |id: i32, name: &str| {
         let provider = "fs.s3a.aws.credentials.provider=org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider";
         let sts = format!("fs.s3a.assumed.role.sts.endpoint=http://127.0.0.1:{}", workspace.judge.cluster().port);
-        let is_callers = |head: &mut String| head.contains("Credential=etl/").then(|| "403 Not The Role".into());
+        let is_callers =
+            |head: &mut String, _: &[u8]| head.contains("Credential=etl/").then(|| "403 Not The Role".into());
         insert(
             id,
             &[
@@ -100,7 +101,10 @@ fn logins(workspace: &mut Workspace) {
 }
 
 /// Returns the setting that sends our requests through a relay with this hook.
-fn relayed(workspace: &Workspace, hook: impl Fn(&mut String) -> Option<String> + Send + Sync + 'static) -> String {
+fn relayed(
+    workspace: &Workspace,
+    hook: impl Fn(&mut String, &[u8]) -> Option<String> + Send + Sync + 'static,
+) -> String {
     format!("fs.s3a.endpoint={}", http_relay::start(workspace.judge.cluster().port, hook))
 }
 
@@ -114,7 +118,7 @@ fn encryption(workspace: &mut Workspace) {
     ] {
         let heads = Arc::new(Mutex::new(Vec::new()));
         let seen = Arc::clone(&heads);
-        let endpoint = relayed(workspace, move |head| {
+        let endpoint = relayed(workspace, move |head, _| {
             seen.lock().unwrap().push(head.clone());
             None
         });
@@ -138,7 +142,7 @@ fn requests(workspace: &mut Workspace) {
     let table = create_table_with_row(workspace);
     let count = Arc::new(AtomicUsize::new(0));
     let counted = Arc::clone(&count);
-    let endpoint = relayed(workspace, move |head| match head {
+    let endpoint = relayed(workspace, move |head, _| match head {
         _ if !head.contains("authorization: ") => Some("403 Forbidden\r\nx-amz-bucket-region: eu-west-3".into()),
         _ if !head.contains("/eu-west-3/s3/aws4_request") => Some("400 Wrong Region".into()),
         _ => counted.fetch_add(1, SeqCst).is_multiple_of(2).then(|| "503 Slow Down".into()),
@@ -198,8 +202,11 @@ fn no_renames(workspace: &mut Workspace) {
 fn kill_at(workspace: &Workspace, command: Command, step: usize) -> Option<u32> {
     let count = Arc::new(AtomicUsize::new(0));
     let counted = Arc::clone(&count);
-    let endpoint = relayed(workspace, move |head| {
-        let is_change = !head.starts_with("GET") && !head.starts_with("HEAD");
+    let endpoint = relayed(workspace, move |head, body| {
+        // On S3, a directory has gone with its last object. SeaweedFS lists it until its markers are deleted, and Hive 4
+        // then reads no row, so that request counts as part of the one before.
+        let deletes_markers = String::from_utf8_lossy(body).contains("_$folder$");
+        let is_change = !head.starts_with("GET") && !head.starts_with("HEAD") && !deletes_markers;
         (is_change && counted.fetch_add(1, SeqCst) >= step).then(|| {
             std::thread::sleep(Duration::from_secs(30));
             "500 Too Late".into()
