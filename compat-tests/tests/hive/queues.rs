@@ -15,6 +15,8 @@ use crate::trial::Trial;
 /// How many trials run at once by default. A trial spends part of its time in timeouts and polls, so it takes this many
 /// to keep two cores busy.
 const TRIALS_AT_ONCE: usize = 4;
+/// With more queues than this, their judges would not all fit into memory. `make test` has no more.
+const FEW_QUEUES: usize = 7;
 
 /// The trials of one Hive, or those that need none. The trials start in the order in which they are declared, so that a
 /// failure which depends on an earlier trial comes back in the next run.
@@ -34,17 +36,19 @@ struct Queues {
 }
 
 impl Queues {
-    /// Returns the queue whose first trial may start now, if there is one. A queue whose judge is running goes first, so
-    /// that few judges take memory at once. Among the others, that with the most work left does, because the run cannot
-    /// end before it.
+    /// Returns the queue whose first trial may start now, if there is one. The idle queue with the most work left goes
+    /// first, because the run cannot end before that queue does. Among many queues, one whose judge is running goes
+    /// before that.
     fn next_to_start<'a>(&self, all: &'a mut [Queue]) -> Option<&'a mut Queue> {
         if all.iter().filter(|queue| queue.is_busy).count() >= self.trials_at_once {
             return None;
         }
         let seconds_left = |queue: &Queue| queue.waiting.iter().map(|(_, seconds)| seconds).sum::<f64>();
+        let has_many = all.len() > FEW_QUEUES;
+        let is_preferred = |queue: &Queue| has_many && queue.has_started;
         let idle = all.iter_mut().filter(|queue| !queue.is_busy && !queue.waiting.is_empty());
         idle.max_by(|left, right| {
-            left.has_started.cmp(&right.has_started).then(seconds_left(left).total_cmp(&seconds_left(right)))
+            is_preferred(left).cmp(&is_preferred(right)).then(seconds_left(left).total_cmp(&seconds_left(right)))
         })
     }
 
