@@ -80,6 +80,9 @@ fn http(workspace: &mut Workspace) {
     let settings = [transport, "hive.metastore.client.auth.mode=JWT", "hive.metastore.use.SSL=true", &store];
     let token = std::fs::read_to_string(judge.directory().join("jwt")).unwrap();
     assert_keeps_secret(insert(workspace, 2, &guarded, &settings).env("HMS_JWT", &token), &token);
+    let doctor = || with_settings(workspace.command(&["doctor", "--metastore", &guarded]), &settings);
+    assert_finds(doctor().env("HMS_JWT", &token), ["login", "ok", "a JSON Web Token"]);
+    assert_finds(&mut doctor(), ["login", "failed", "HMS_JWT"]);
     let forged = format!("{}AAAAAAAA", &token[..token.len() - 8]);
     let error = error_of(insert(workspace, 3, &guarded, &settings).env("HMS_JWT", &forged));
     assert!(error.contains("401") && !error.contains(&forged), "{error}");
@@ -96,6 +99,8 @@ fn zookeeper(workspace: &mut Workspace) {
 
     workspace.judge.start_server(json!({"server": "registered", "quorum": quorum}));
     output_of(&mut insert(workspace, 2, &quorum, &discovery));
+    let mut doctor = with_settings(workspace.command(&["doctor", "--metastore", &quorum]), &discovery);
+    assert_finds(&mut doctor, ["metastore", "ok", "answers"]);
     assert_eq!(hive_count(workspace), 2);
 }
 
@@ -138,6 +143,10 @@ fn other_names(workspace: &mut Workspace) {
     assert_has(&error, "not allowed to impersonate brief");
 
     assert_acts_as(workspace, logged_in(workspace, "First.Last", "First.Last/edge@TEST"), "u", "first_last");
+    let mut doctor = logged_in(workspace, "First.Last", "First.Last/edge@TEST");
+    assert_finds(doctor.arg("doctor"), ["ticket", "ok", "the user first_last"]);
+    let mut doctor = logged_in(workspace, "hive", "hive/localhost@TEST");
+    assert_finds(doctor.arg("doctor").env("HADOOP_PROXY_USER", "brief"), ["login", "ok", "HADOOP_PROXY_USER=brief"]);
 }
 
 /// Proves that `hive-acid-suite` runs a scenario on HiveServer2 over HTTP: with Kerberos and then a delegation token, or

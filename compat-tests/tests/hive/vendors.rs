@@ -34,10 +34,11 @@ pub enum Vendor {
 
 /// What the relay does with a call.
 enum Treatment {
-    /// It makes this call, with these arguments.
+    /// The relay calls this method of the Metastore, with these arguments.
     Forward(String, Value),
-    /// It answers with this result or declared exception.
+    /// The relay answers with this result or declared exception, and does not ask the Metastore.
     Reply(Value),
+    /// The relay answers with Thrift's application error of this kind and message.
     Fail(ApplicationErrorKind, String),
 }
 
