@@ -1,10 +1,13 @@
 //! What a SQL engine must know about a warehouse and its tables in order to plan a statement.
 //!
-//! The crate `hive-acid-sql` uses this module for the columns that a condition can name, for estimates of sizes, for
-//! its memory limit, and to check a script. A program that only reads and writes rows does not need it.
+//! The crate `hive-acid-sql` uses this module for the columns that a condition can name, for estimates of sizes, to
+//! filter rows inside a scan, for its memory limit, and to check a script. A program that only reads and writes rows does not need it.
 
-use arrow::array::ArrayRef;
-use hive_acid_common::{Error, Result, blocking};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use futures::stream::BoxStream;
+use hive_acid_common::{Error, Result};
 use hive_acid_metastore::HiveVersion;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
@@ -14,13 +17,11 @@ use crate::api::snapshot::Origin;
 use crate::api::{Scan, Snapshot, Table, Warehouse};
 pub use crate::catalog::draft::TableDraft;
 use crate::layout::bucketing::{HashVersion, check_key, hashes};
+pub use crate::scan::conditions::RowCondition;
+pub use crate::scan::estimate::{BYTES_OF_A_VALUE, ScanEstimate, estimate};
 pub use crate::write::SeenRows;
 use crate::write::check_one_spelling_each;
 use crate::{Field, Type};
-
-/// How many bytes one value is assumed to take, in order to estimate the rows of a file that does not state their
-/// number.
-pub const BYTES_OF_A_VALUE: u64 = 8;
 
 /// What is needed to interpret a condition on a table's rows: the columns, and the Hive whose rules apply.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -84,16 +85,10 @@ pub fn statement_memory(warehouse: &Warehouse) -> usize {
     })
 }
 
-/// Estimates how many rows the files of a scan have, from their sizes. Only the footer of the largest split's file is
-/// read.
-pub async fn estimate_rows(scan: &Scan) -> Result<u64> {
-    let splits = scan.plan().await?;
-    let bytes: u64 = splits.iter().map(|split| split.bytes()).sum();
-    let Some(largest) = splits.into_iter().max_by_key(|split| split.bytes()) else { return Ok(0) };
-    let storage = scan.snapshot().storage().clone();
-    let rows_per_byte = blocking::run(move || largest.rows_per_byte(&storage)).await?;
-    let columns = scan.snapshot().fields().len().max(1) as u64;
-    Ok(rows_per_byte.map_or(bytes / BYTES_OF_A_VALUE / columns, |density| (bytes as f64 * density) as u64))
+/// Returns the rows of `scan` that meet all the `conditions`, which are evaluated in this order. A condition can name
+/// any data column of the table, but no partition column.
+pub fn rows_where(scan: Scan, conditions: Vec<Arc<dyn RowCondition>>) -> BoxStream<'static, Result<RecordBatch>> {
+    scan.stream_where(conditions)
 }
 
 /// Returns what Hive's function `hash` gives for each row of these columns, which are in the stored form.

@@ -31,6 +31,7 @@ mod decimal_text;
 mod error;
 mod form;
 mod limits;
+mod pool;
 mod proto;
 mod read;
 mod statistics;

@@ -42,6 +42,7 @@ mod partitions;
 mod planner;
 mod provider;
 mod pruning;
+mod scanning;
 mod selection;
 mod semantics;
 mod session;

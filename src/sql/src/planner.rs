@@ -191,10 +191,9 @@ async fn open(catalog: Catalog<'_>, source: &TableSource, is_strict: bool) -> Re
         TableSource::Table(name) => {
             let table = catalog.table(name).await?;
             let fields = definition.insert(table.definition().clone()).fields();
-            match table.acid_format().has_row_ids() {
-                true => AcidTableProvider::unbound(fields, Some(row_id_field()), is_strict),
-                false => AcidTableProvider::unbound(fields, Some(file_name_field()), is_strict),
-            }
+            let virtual_column = if table.acid_format().has_row_ids() { row_id_field() } else { file_name_field() };
+            AcidTableProvider::unbound(fields, Some(virtual_column), is_strict)
+                .with_partition_columns(table.definition().partition_columns.len())
         }
         TableSource::Changes(call) => AcidTableProvider::of_changes(
             call.clone(),

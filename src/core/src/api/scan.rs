@@ -3,7 +3,8 @@
 //! This file resolves the caller's columns, and runs the splits. `crate::scan` lists the files, cuts them into splits
 //! and decodes them.
 
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -18,6 +19,7 @@ use crate::api::Snapshot;
 use crate::migration::parts;
 use crate::migration::parts::Part;
 use crate::predicate::Predicate;
+use crate::scan::conditions::{Conditions, RowCondition};
 use crate::scan::past::check_hive_is_not_cleaning;
 use crate::scan::plan::{Planner, SPLIT_BYTES};
 use crate::scan::read::Reading;
@@ -96,8 +98,21 @@ impl Scan {
     /// Plans the scan, reads its splits on all cores, and returns the rows. The stream keeps the snapshot open, and
     /// ends after its first error.
     pub fn stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        self.stream_where(Vec::new())
+    }
+
+    /// Works as [`Self::stream`] does, but returns only the rows that meet all the `conditions`.
+    pub(crate) fn stream_where(
+        self,
+        conditions: Vec<Arc<dyn RowCondition>>,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
         let rows = async move {
-            let splits = self.plan().await?;
+            let mut plan = self.resolve_where(conditions)?;
+            // The splits of an ordered scan wait for each other, so the idle cores decompress for the first one.
+            if let Some(reading) = Arc::get_mut(&mut plan.reading) {
+                reading.decompresses_ahead = self.ordered && self.snapshot.storage.execution().is_parallel();
+            }
+            let splits = self.splits(self.planner_of(plan)).await?;
             let snapshot = self.snapshot;
             // On a remote file system, a second split for each core fetches its bytes while the first is decoded.
             let at_once =
@@ -111,7 +126,8 @@ impl Scan {
                 }
                 false => blocking::share_out(splits, at_once, move |split| split.batches(&storage)),
             };
-            Ok::<_, Error>(rows.map(move |rows| snapshot.check().and(rows)))
+            let rows = rows.map(move |rows| snapshot.check().and(rows));
+            Ok::<_, Error>(rows.try_filter(|rows| future::ready(rows.num_rows() > 0)))
         };
         blocking::until_error(stream::once(rows).try_flatten())
     }
@@ -119,7 +135,10 @@ impl Scan {
     /// Lists the files, and cuts them into splits. Keep the snapshot open until the splits have been read, since it
     /// keeps cleaners away from their files.
     pub async fn plan(&self) -> Result<Vec<Split>> {
-        let planner = self.planner()?;
+        self.splits(self.planner()?).await
+    }
+
+    async fn splits(&self, planner: Planner) -> Result<Vec<Split>> {
         let partitions = self.snapshot.partitions(&self.predicate).await?;
         let list = move |partition| planner.splits(&partition);
         let splits = blocking::map(partitions.clone(), self.snapshot.storage.execution().listing_threads(), list).await;
@@ -162,29 +181,36 @@ impl Scan {
 
     /// Returns the planner that cuts one partition at a time into splits for this scan.
     pub(crate) fn planner(&self) -> Result<Planner> {
+        Ok(self.planner_of(self.resolve()?))
+    }
+
+    fn planner_of(&self, plan: Plan) -> Planner {
         let Snapshot { storage, view, .. } = &self.snapshot;
-        let plan = Arc::new(self.resolve()?);
-        let view = view.as_ref().clone();
-        Ok(Planner {
+        Planner {
             storage: storage.clone(),
-            plan,
-            view,
+            plan: Arc::new(plan),
+            view: view.as_ref().clone(),
             base_only: self.base_only,
             trust_buckets: self.snapshot.trust_buckets,
             split_bytes: self.split_bytes,
-        })
+        }
     }
 
-    /// Works out which columns to decode, and where each column of the result comes from: a file, the partition or the
-    /// row id.
     fn resolve(&self) -> Result<Plan> {
+        self.resolve_where(Vec::new())
+    }
+
+    /// Works out which columns to decode for the result and for the `conditions`, and where each column of the result
+    /// comes from: a file, the partition or the row id.
+    fn resolve_where(&self, conditions: Vec<Arc<dyn RowCondition>>) -> Result<Plan> {
         let Snapshot { spec, view, .. } = &self.snapshot;
         let all: Vec<String> = spec.fields().into_iter().map(|field| field.name).collect();
-        let names = self.columns.as_ref().unwrap_or(&all).iter().map(String::as_str);
+        let positions: HashMap<&str, usize> = all.iter().map(String::as_str).zip(0..).collect();
         let mut columns = Vec::new();
-        let output = |name: &str| match all.iter().position(|column| column == name) {
+        let mut read_as = vec![None; spec.columns.len()];
+        let mut source = |name: &str| match positions.get(name).copied() {
             Some(at) if at >= spec.columns.len() => Ok(ResultColumn::Partition(at - spec.columns.len())),
-            Some(at) => Ok(ResultColumn::Read(columns.iter().position(|&column| column == at).unwrap_or_else(|| {
+            Some(at) => Ok(ResultColumn::Read(*read_as[at].get_or_insert_with(|| {
                 columns.push(at);
                 columns.len() - 1
             }))),
@@ -193,12 +219,26 @@ impl Scan {
             None if name == ROW_ID_COLUMN => Err(Error::invalid("only the rows of a full ACID table have ids")),
             None => Err(Error::invalid(format_args!("there is no column {name}; the columns are {}", all.join(", ")))),
         };
-        let outputs = names.chain(self.row_ids.then_some(ROW_ID_COLUMN)).map(output).collect::<Result<_>>()?;
-        let spec = Arc::clone(spec);
-        let write_ids = view.write_ids.clone();
-        let predicate = self.predicate.clone();
-        let reading =
-            Reading { spec, write_ids, columns, form: self.form, predicate, only: None, reported: Mutex::default() };
+        let names = self.columns.as_ref().unwrap_or(&all).iter().map(String::as_str);
+        let outputs: Vec<_> =
+            names.chain(self.row_ids.then_some(ROW_ID_COLUMN)).map(&mut source).collect::<Result<_>>()?;
+        let read = |output: &ResultColumn| if let ResultColumn::Read(at) = *output { Some(at) } else { None };
+        let returned = outputs.iter().filter_map(read).max().map_or(0, |last| last + 1);
+        let mut each = Vec::new();
+        for condition in conditions {
+            let tested = |name: &String| {
+                read(&source(name)?).ok_or_else(|| Error::invalid(format_args!("a scan cannot filter by {name}")))
+            };
+            let tested = condition.columns().iter().map(tested).collect::<Result<_>>()?;
+            each.push((condition, tested));
+        }
+        let reading = Reading {
+            columns,
+            form: self.form,
+            predicate: self.predicate.clone(),
+            conditions: (!each.is_empty()).then_some(Conditions { each, returned }),
+            ..Reading::everything(Arc::clone(spec), view.write_ids.clone())
+        };
         Ok(Plan { reading: Arc::new(reading), outputs })
     }
 }

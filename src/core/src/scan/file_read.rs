@@ -1,22 +1,23 @@
 //! Reads the visible events of one ORC file, with their rows in the table's columns.
 //!
 //! This module joins the choice of stripes (`stripes`), the choice of events (`visibility`) and the mapping of columns
-//! (`read`). The plain rows of an original file become insert events, so callers treat every file alike.
+//! (`file_columns`). The plain rows of an original file become insert events, so callers treat every file alike.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use hive_acid_common::blocking::each_item;
 use hive_acid_common::{At, Error, Result};
-use hive_acid_orc::{Batch, Calendar, Field, FileTail, Form, Projection, ReadOptions, Type};
+use hive_acid_orc::{Calendar, Field, FileTail, Form, ReadOptions, Type};
 use hive_acid_storage::Storage;
 
+use super::file_columns::FileColumns;
 use super::files::DataFile;
 use super::read::{EventStream, Reading};
-use super::stripes::{FileColumn, Pruning, Readers, Request};
+use super::source::checked;
+use super::stripes::{Pruning, Readers, Request};
 use super::visibility::{DenseStripe, Visibility};
 use crate::events::{Events, INSERT, ROW, VERSION_KEY, header_projection, row_columns};
 use crate::layout::RowId;
@@ -33,6 +34,8 @@ pub struct FileRead {
     /// Whether rows that do not meet the predicate may be skipped. This must be false for an ACID v1 delta: skipping
     /// one of its events would bring back the older version of the row.
     pub prune: bool,
+    /// Whether the conditions of the reading are applied. This must be false for a file that is merged with others.
+    pub filters: bool,
     /// The rows to leave out, because a delete delta removes them.
     pub deleted: Option<Arc<RowSet>>,
     /// Whether the caller needs the row ids. If not, only the events' operations and columns can be relied on.
@@ -42,7 +45,15 @@ pub struct FileRead {
 impl FileRead {
     /// Reads every visible event of the file with its row id, and applies neither the predicate nor any deletes.
     pub fn whole(file: DataFile) -> Self {
-        Self { file, range: 0..u64::MAX, skipped: BTreeSet::new(), prune: false, deleted: None, with_ids: true }
+        Self {
+            file,
+            range: 0..u64::MAX,
+            skipped: BTreeSet::new(),
+            prune: false,
+            filters: false,
+            deleted: None,
+            with_ids: true,
+        }
     }
 
     fn visibility(&self) -> Visibility {
@@ -71,7 +82,7 @@ impl FileRead {
         };
         let reading = Arc::clone(reading);
         let events = each_item(open.stripes(tail, request, keys), move |readers| {
-            let rows = readers.rows.upcoming()?;
+            let rows = readers.upcoming()?;
             Some(decoder.events(readers, rows, dense_stripes[readers.stripe], &reading).at(&location))
         });
         Ok(Box::new(events.filter(|events| !events.as_ref().is_ok_and(|events| events.len() == 0))))
@@ -80,14 +91,10 @@ impl FileRead {
 
 /// Turns the ORC batches of one file into events.
 struct EventDecoder {
+    file: DataFile,
     /// The id of the first row in a file of plain rows. `None` for a file of events.
     first_plain_row: Option<RowId>,
-    /// For each wanted column, its position among the decoded columns and its type in the file. `None` for a column
-    /// that the file lacks.
-    sources: Vec<Option<(usize, Type)>>,
-    /// Whether a wanted column has another type in the file. All columns are then decoded in the stored form, and
-    /// converted afterwards.
-    converts: bool,
+    columns: FileColumns,
     visibility: Visibility,
     with_ids: bool,
 }
@@ -95,13 +102,13 @@ struct EventDecoder {
 impl EventDecoder {
     /// Matches the file's schema with the table's, and returns the decoder and the request for the stripes to read.
     fn new(read: &FileRead, tail: &FileTail, reading: &Reading) -> Result<(Self, Request)> {
-        let (file_columns, prefix, first_plain_row): (&[Field], &[usize], _) =
+        let (fields, prefix, first_plain_row): (&[Field], &'static [usize], _) =
             match (row_columns(tail.schema()), tail.schema(), read.file.first_plain_row) {
-                (Some(file_columns), ..) if read.file.directory.is_some() => (file_columns, &[ROW], None),
-                (None, Type::Struct(file_columns), Some(first))
+                (Some(fields), ..) if read.file.directory.is_some() => (fields, &[ROW], None),
+                (None, Type::Struct(fields), Some(first))
                     if read.file.directory.is_none_or(|name| name.min == name.max) =>
                 {
-                    (file_columns, &[], Some(first))
+                    (fields, &[], Some(first))
                 }
                 (Some(_), ..) => {
                     return Err(Error::damaged("the file holds ACID events, but is in no base or delta directory"));
@@ -112,54 +119,31 @@ impl EventDecoder {
                     ));
                 }
             };
-        let table = &reading.spec.columns;
-        let positions = reading.positions_in(file_columns)?;
-        let path = |position: usize| [prefix, &[position]].concat();
-
+        let columns = FileColumns::new(fields, prefix, reading, read.filters)?;
         let mut pruning =
             Pruning { ids: reading.only.clone().filter(|_| first_plain_row.is_none()), ..Pruning::default() };
-        let mut decoded: Vec<usize> = reading.columns.iter().filter_map(|&column| positions[column]).collect();
         if read.prune {
             pruning.predicate = reading.predicate.clone();
-            for (column, position) in
-                table.iter().zip(&positions).filter(|(column, _)| reading.predicate.names(&column.name))
-            {
-                // A column's statistics are usable only if the file's type sorts as the table's type does.
-                let same_order =
-                    |file_type: &Type| *file_type == column.ty || file_type.is_integer() && column.ty.is_integer();
-                match *position {
-                    None => pruning.columns.push((column.name.clone(), FileColumn::Absent)),
-                    Some(position) if same_order(&file_columns[position].ty) && !column.ty.is_nested() => {
-                        pruning.columns.push((column.name.clone(), FileColumn::Path(path(position))));
-                        decoded.push(position);
-                    }
-                    Some(_) => {}
-                }
-            }
+            pruning.columns = columns.with_statistics(fields, reading);
         }
-        decoded.sort_unstable();
-        decoded.dedup();
 
-        let source = |&column: &usize| {
-            positions[column].map(|at| (decoded.partition_point(|&other| other < at), file_columns[at].ty.clone()))
-        };
-        let sources: Vec<_> = reading.columns.iter().map(source).collect();
-        let converts = sources
-            .iter()
-            .zip(&reading.columns)
-            .any(|(source, &column)| source.as_ref().is_some_and(|(_, ty)| *ty != table[column].ty));
-
-        let paths: Vec<Vec<usize>> = decoded.iter().map(|&position| path(position)).collect();
-        let projection = Projection::new(tail.schema(), &paths.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         let mut options = ReadOptions::default();
-        options.form = if converts { Form::Stored } else { reading.form };
+        options.form = if columns.converts() { Form::Stored } else { reading.form };
+        options.decompresses_ahead = reading.decompresses_ahead;
         let from_hive_3 =
             tail.user_metadata(VERSION_KEY).is_some() || reading.spec.acid == Some(AcidFormat::InsertOnly);
         options.default_calendar =
             reading.spec.calendar.unwrap_or(if from_hive_3 { Calendar::Proleptic } else { Calendar::Hybrid });
+        let projections = columns.projections(tail.schema(), &pruning)?;
         Ok((
-            Self { first_plain_row, sources, converts, visibility: read.visibility(), with_ids: read.with_ids },
-            Request { range: read.range.clone(), skipped: read.skipped.clone(), projection, pruning, options },
+            Self {
+                file: read.file.clone(),
+                first_plain_row,
+                columns,
+                visibility: read.visibility(),
+                with_ids: read.with_ids,
+            },
+            Request { range: read.range.clone(), skipped: read.skipped.clone(), projections, pruning, options },
         ))
     }
 
@@ -190,28 +174,16 @@ impl EventDecoder {
         if let Some((only, keys)) = reading.only.as_ref().zip(keys.as_ref()) {
             seen = &seen & &only.mask(keys);
         }
-        let Batch { rows, mut losses, .. } = readers.rows.read(&seen)?;
         let are_inserts =
-            |keys: &Events| keys.operation.iter().fold(INSERT, |all, operation| all | operation) == INSERT;
-        let keys = match keys {
-            Some(keys) if self.with_ids || !are_inserts(&keys) => keys.filter(seen)?,
-            _ => Events::without_ids(rows.num_rows(), Vec::new()),
-        };
-
-        let decoded: &[ArrayRef] = match rows.columns() {
-            [row] if self.first_plain_row.is_none() => row.as_struct().columns(),
-            plain => plain,
-        };
-        let column = |(source, &column): (&Option<(usize, Type)>, &usize)| {
-            let column = &reading.spec.columns[column];
-            match source {
-                None => Ok(new_null_array(&column.ty.to_arrow(reading.form), keys.len())),
-                Some((at, file_type)) if self.converts => reading.adapt(&decoded[*at], file_type, column, &mut losses),
-                Some((at, _)) => Ok(decoded[*at].clone()),
-            }
-        };
-        let columns = self.sources.iter().zip(&reading.columns).map(column).collect::<Result<_>>()?;
-        reading.report(losses);
-        Ok(Events { columns, ..keys })
+            keys.as_ref().is_none_or(|keys| keys.operation.iter().fold(0, |all, one| all | one) == INSERT);
+        // The operations are checked here, because a condition would hide a misplaced event from the caller's check.
+        if let Some(keys) = keys.as_ref().filter(|_| !are_inserts && self.columns.filters()) {
+            checked(keys.clone().filter(seen.clone())?, &self.file)?;
+        }
+        let (columns, kept) = self.columns.decode(readers, seen, reading)?;
+        Ok(match keys {
+            Some(keys) if self.with_ids || !are_inserts => Events { columns, ..keys.filter(kept)? },
+            _ => Events::without_ids(kept.count_set_bits(), columns),
+        })
     }
 }

@@ -114,7 +114,8 @@ impl PlainFile {
                     bucket: 0,
                     first_plain_row: Some(NO_ID),
                 };
-                return FileRead { range: self.range, prune: true, ..FileRead::whole(file) }.events(storage, reading);
+                let read = FileRead { range: self.range, prune: true, filters: true, ..FileRead::whole(file) };
+                return read.events(storage, reading);
             }
             FileFormat::Parquet => self.parquet(storage, reading),
             FileFormat::Avro(_) => self.avro(storage, reading),
@@ -125,8 +126,9 @@ impl PlainFile {
             _ => self.text(storage, reading),
         };
         let (batches, sources) = opened.at(&location)?;
-        let reading = Arc::clone(reading);
+        let reading_for_events = Arc::clone(reading);
         let events = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
+            let reading = &reading_for_events;
             let mut losses = Losses::default();
             let column =
                 |(source, &column): (&Option<(usize, Type)>, &usize)| match (source, &reading.spec.columns[column]) {
@@ -137,7 +139,7 @@ impl PlainFile {
             reading.report(losses);
             Ok(Events::without_ids(rows, columns))
         };
-        Ok(Box::new(batches.map(move |batch| batch.and_then(&events).at(&location))))
+        Ok(reading.filtered(Box::new(batches.map(move |batch| batch.and_then(&events).at(&location)))))
     }
 
     /// Opens a Parquet file, whose columns are always matched by name.

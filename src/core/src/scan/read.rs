@@ -11,6 +11,7 @@ use hive_acid_common::{Error, OptionName, Result};
 use hive_acid_metastore::{POSITIONAL_PROPERTY, ValidIds};
 use hive_acid_orc::{Field, Form, Losses, Type, present};
 
+use super::conditions::Conditions;
 use crate::events::Events;
 use crate::predicate::Predicate;
 use crate::row_set::RowSet;
@@ -35,6 +36,13 @@ pub struct Reading {
     /// process.
     #[serde(skip)]
     pub only: Option<Arc<RowSet>>,
+    /// The conditions that the rows must meet. They are not serialized either.
+    #[serde(skip)]
+    pub conditions: Option<Conditions>,
+    /// Whether other threads decompress each stream's next block while the current one is decoded. That is for a scan
+    /// whose splits cannot keep all cores busy.
+    #[serde(skip)]
+    pub decompresses_ahead: bool,
     /// The kinds of loss that the scan has already met.
     #[serde(skip)]
     pub reported: Mutex<Losses>,
@@ -51,6 +59,8 @@ impl Reading {
             form: Form::Stored,
             predicate: Predicate::default(),
             only: None,
+            conditions: None,
+            decompresses_ahead: false,
             reported: Mutex::default(),
         }
     }
@@ -83,6 +93,15 @@ impl Reading {
             }
         }
         Ok(positions)
+    }
+
+    /// Drops the events whose rows fail the conditions. The events must have all the columns that are read.
+    pub fn filtered(self: &Arc<Self>, events: EventStream) -> EventStream {
+        let reading = Arc::clone(self);
+        Box::new(events.map(move |events| match &reading.conditions {
+            Some(conditions) => conditions.apply(events?),
+            None => events,
+        }))
     }
 
     /// Records what the conversion to the presented form has lost, and warns once in a scan of lost timestamp digits.

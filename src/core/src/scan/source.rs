@@ -117,7 +117,8 @@ impl Source {
         match self {
             Self::Stripes { file, range, deletes, with_ids } => {
                 let deleted = deletes.rows(storage, reading)?;
-                live_rows(FileRead { range, prune: true, deleted, with_ids, ..whole(file) }, storage, reading)
+                let read = FileRead { range, prune: true, filters: true, deleted, with_ids, ..whole(file) };
+                live_rows(read, storage, reading)
             }
             Self::Bucket { files, deletes, acid } => {
                 let deleted = deletes.rows(storage, reading)?;
@@ -138,7 +139,8 @@ impl Source {
                     Input { lowest, location, open: Box::new(open) }
                 };
                 let merge = Merge::new(files.into_iter().map(input).collect());
-                Ok(if acid == AcidFormat::V1 { Box::new(merge.latest_versions()) } else { Box::new(merge) })
+                let is_v1 = acid == AcidFormat::V1;
+                Ok(reading.filtered(if is_v1 { Box::new(merge.latest_versions()) } else { Box::new(merge) }))
             }
         }
     }

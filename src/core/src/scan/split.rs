@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::compute::{concat_batches, take};
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 use hive_acid_common::{Result, blocking};
@@ -21,6 +21,10 @@ use super::source::{Source, StripeNumbers};
 use crate::events::Events;
 use crate::schema::{arrow_schema, batch, file_name_field, row_id_field};
 use crate::table::partition_values;
+
+/// Filtered batches are joined until they have this many rows, or [`JOINED_BYTES`].
+const JOINED_ROWS: usize = 4096;
+const JOINED_BYTES: usize = 4 << 20;
 
 /// Where a column of the result comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,8 +100,8 @@ impl Split {
         }
     }
 
-    /// Returns the number of rows per byte in the split's largest file, or `None` if that is not an ORC file.
-    pub(crate) fn rows_per_byte(&self, storage: &Storage) -> Result<Option<f64>> {
+    /// Returns the split's largest file, or `None` if that is empty or not an ORC file.
+    pub(super) fn largest_orc_file(&self) -> Option<&OrcFile> {
         let file = match &self.work {
             Work::Acid(Source::Stripes { file, .. }) => Some(&file.orc),
             Work::Acid(Source::Bucket { files, .. }) => {
@@ -105,8 +109,7 @@ impl Split {
             }
             Work::InsertOnly(file) => file.is_orc().then_some(&file.orc),
         };
-        let density = |file: &Arc<OrcFile>| Ok(file.tail(&mut file.open(storage))?.rows() as f64 / file.length as f64);
-        file.filter(|file| file.length > 0).map(density).transpose()
+        file.map(Arc::as_ref).filter(|file| file.length > 0)
     }
 
     /// Starts to read the split on a dedicated thread, and returns its batches.
@@ -122,7 +125,12 @@ impl Split {
 
     /// Reads the split on the calling thread.
     pub(crate) fn batches(self, storage: &Storage) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        Ok(self.events_and_rows(storage)?.map(|pair| Ok(pair?.1)))
+        let schema = self.plan.reading.conditions.is_some().then(|| self.plan.schema());
+        let batches = self.events_and_rows(storage)?.map(|pair| Ok(pair?.1));
+        Ok(match schema {
+            Some(schema) => Box::new(joined(batches, schema)) as Box<dyn Iterator<Item = _>>,
+            None => Box::new(batches),
+        })
     }
 
     /// Reads the split on the calling thread, and returns each batch together with the events that it was made from.
@@ -165,4 +173,35 @@ impl Split {
             .filter(|events| !events.as_ref().is_ok_and(|events| events.len() == 0))
             .map(move |events| rows(events?)))
     }
+}
+
+/// Joins the small batches that a selective condition leaves, since each batch costs a hand-over to another thread.
+///
+/// The last batch comes even if it is empty. The thread that sends it thus learns, at least once for each split,
+/// whether anyone still waits for rows.
+fn joined(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    schema: SchemaRef,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut batches = Some(batches);
+    std::iter::from_fn(move || {
+        let mut parts = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
+        while rows < JOINED_ROWS && bytes < JOINED_BYTES {
+            match batches.as_mut()?.next() {
+                Some(Ok(part)) => {
+                    rows += part.num_rows();
+                    bytes += part.get_array_memory_size();
+                    parts.push(part);
+                }
+                Some(Err(error)) => return Some(Err(error)),
+                None => {
+                    batches = None;
+                    break;
+                }
+            }
+        }
+        Some(if parts.len() == 1 { Ok(parts.remove(0)) } else { concat_batches(&schema, &parts).map_err(Into::into) })
+    })
 }

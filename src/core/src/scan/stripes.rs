@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hive_acid_common::blocking::each_item;
 use hive_acid_common::{At, Result};
-use hive_acid_orc::{Batch, FileTail, Projection, ReadOptions, Scalar, StripeReader};
+use hive_acid_orc::{Batch, FileTail, Projection, ReadOptions, Scalar, Selection, StripeReader};
 
 use super::orc_file::OpenOrcFile;
 use crate::predicate::{ColumnSummary, Predicate};
@@ -54,12 +54,23 @@ impl Pruning {
     }
 
     /// Returns the name and the path of each of the predicate's columns that the file has.
-    fn paths(&self) -> impl Iterator<Item = (&str, &[usize])> {
+    pub fn paths(&self) -> impl Iterator<Item = (&str, &[usize])> {
         self.columns.iter().filter_map(|(name, column)| match column {
             FileColumn::Path(path) => Some((name.as_str(), path.as_slice())),
             FileColumn::Absent => None,
         })
     }
+}
+
+/// The columns of a file that a read needs.
+#[derive(Clone, Debug)]
+pub struct Projections {
+    /// The columns that are decoded only for the rows that are kept.
+    pub rows: Projection,
+    /// The columns that are decoded before those, because they decide which rows are kept.
+    pub tested: Option<Projection>,
+    /// The columns whose row indexes are read: those of the other two projections, and those of the predicate.
+    pub indexed: Projection,
 }
 
 /// The stripes and the columns to decode from one file.
@@ -70,7 +81,7 @@ pub struct Request {
     pub range: Range<u64>,
     /// The numbers of the stripes to leave out.
     pub skipped: BTreeSet<usize>,
-    pub projection: Projection,
+    pub projections: Projections,
     pub pruning: Pruning,
     pub options: ReadOptions,
 }
@@ -78,7 +89,8 @@ pub struct Request {
 impl Request {
     /// Requests every row of the file.
     pub fn whole(projection: Projection, options: ReadOptions) -> Self {
-        Self { range: 0..u64::MAX, skipped: BTreeSet::new(), projection, pruning: Pruning::default(), options }
+        let projections = Projections { rows: projection.clone(), tested: None, indexed: projection };
+        Self { range: 0..u64::MAX, skipped: BTreeSet::new(), projections, pruning: Pruning::default(), options }
     }
 
     /// Whether the request's range is shorter than this stripe, which may then be divided among requests.
@@ -101,14 +113,24 @@ impl Request {
     }
 }
 
-/// The readers of one stripe. Both give the same rows.
+/// The readers of one stripe. All go through the same rows.
 pub struct Readers {
     /// The stripe's number in its file.
     pub stripe: usize,
-    /// Decodes the columns of the request's projection.
+    /// Decodes [`Projections::rows`].
     pub rows: StripeReader,
+    /// Decodes [`Projections::tested`]. A string column with a small dictionary comes as a dictionary array.
+    pub tested: Option<StripeReader>,
     /// Decodes the event fields before `row`, if the caller has asked for them.
     pub keys: Option<StripeReader>,
+}
+
+impl Readers {
+    /// Returns the positions in the file of the next batch's rows, or `None` if all rows have been read.
+    pub fn upcoming(&self) -> Option<Range<u64>> {
+        let each = std::iter::once(&self.rows).chain(&self.tested).filter_map(StripeReader::upcoming);
+        each.min_by_key(|rows| rows.end)
+    }
 }
 
 impl OpenOrcFile {
@@ -147,12 +169,12 @@ impl OpenOrcFile {
         request: &Request,
         keys: Option<Projection>,
     ) -> Result<Option<Readers>> {
-        let Request { range, projection, pruning, options, .. } = request;
+        let Request { range, projections: Projections { rows, tested, indexed }, pruning, options, .. } = request;
         let stripe = self.stripe(tail, number)?;
         let bytes = &tail.stripes()[number].range;
         let is_divided = request.is_shorter_than(bytes)
-            && stripe.dictionary_bytes(projection) <= (range.end - range.start) / BYTES_PER_DICTIONARY_BYTE;
-        let projections: Vec<&Projection> = std::iter::once(projection).chain(&keys).collect();
+            && stripe.dictionary_bytes(indexed) <= (range.end - range.start) / BYTES_PER_DICTIONARY_BYTE;
+        let projections: Vec<&Projection> = std::iter::once(indexed).chain(&keys).collect();
         let mut indexes = None;
         if is_divided || (pruning.ids.is_some() || pruning.paths().next().is_some()) && range.contains(&bytes.start) {
             let tested = pruning.paths().filter(|(name, _)| pruning.predicate.tests_equality_of(name));
@@ -164,9 +186,10 @@ impl OpenOrcFile {
                 .map(|(projection, blooms)| stripe.row_index(projection, blooms, &fetched))
                 .collect::<Result<Option<Vec<_>>, _>>()?;
         }
-        let selections: Result<Vec<_>, _> = match &indexes {
+        let mut wanted = Vec::new();
+        match &indexes {
             None if !range.contains(&bytes.start) => return Ok(None),
-            None => projections.iter().map(|projection| stripe.select_all(projection)).collect(),
+            None => {}
             Some(indexes) => {
                 let index = &indexes[0];
                 // To assign each row group to one request, the groups are taken to be of equal size.
@@ -178,14 +201,25 @@ impl OpenOrcFile {
                             Some(ColumnSummary::of_statistics(statistics, index.bloom_filter(group, path)))
                         })
                 };
-                let wanted: Vec<bool> = (0..index.groups()).map(is_wanted).collect();
-                let each = projections.iter().zip(indexes);
-                each.map(|(projection, index)| stripe.select(projection, index, |group| wanted[group])).collect()
+                wanted.extend((0..index.groups()).map(is_wanted));
             }
+        }
+        let select = |projection: &Projection, index: usize| match &indexes {
+            Some(indexes) => stripe.select(projection, &indexes[index], |group| wanted[group]),
+            None => stripe.select_all(projection),
         };
-        let selections = selections?;
-        let fetched = self.fetch(selections.iter().flat_map(|selection| selection.ranges()).collect())?;
-        let mut readers = selections.into_iter().map(|selection| selection.decode(fetched.clone(), options));
-        Ok(readers.next().map(|rows| Readers { stripe: number, rows, keys: readers.next() }))
+        let rows = select(rows, 0)?;
+        let tested = tested.as_ref().map(|tested| select(tested, 0)).transpose()?;
+        let keys = keys.as_ref().map(|keys| select(keys, 1)).transpose()?;
+        let selections = std::iter::once(&rows).chain(&tested).chain(&keys);
+        let fetched = self.fetch(selections.flat_map(Selection::ranges).collect())?;
+        let mut with_dictionaries = options.clone();
+        with_dictionaries.keeps_dictionaries = true;
+        Ok(Some(Readers {
+            stripe: number,
+            tested: tested.map(|tested| tested.decode(fetched.clone(), &with_dictionaries)),
+            keys: keys.map(|keys| keys.decode(fetched.clone(), options)),
+            rows: rows.decode(fetched, options),
+        }))
     }
 }

@@ -10,10 +10,10 @@ use arrow::datatypes::Schema;
 
 use super::ReadOptions;
 use super::column::{ColumnDecoder, StreamOpener};
+use super::dictionary::Dictionaries;
 use super::fetched::Fetched;
 use super::kept::KeptRows;
 use super::selection::Selection;
-use super::strings::Dictionaries;
 use crate::error::{Error, Result};
 use crate::form::Losses;
 use crate::limits::MemoryBudget;

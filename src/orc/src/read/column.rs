@@ -11,6 +11,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 
 use super::ReadOptions;
 use super::bytes_rle::{BooleanDecoder, ByteDecoder};
+use super::dictionary::Dictionaries;
 use super::fetched::Fetched;
 use super::integer_rle::IntegerDecoder;
 use super::kept::KeptRows;
@@ -18,7 +19,7 @@ use super::numbers::NumberDecoder;
 use super::projection::Node;
 use super::selection::StreamPart;
 use super::stream::InStream;
-use super::strings::{Dictionaries, StringDecoder};
+use super::strings::StringDecoder;
 use super::stripe::Stripe;
 use crate::error::{Result, corrupt};
 use crate::form::{Losses, span};
@@ -53,7 +54,8 @@ impl StreamOpener<'_> {
     /// Opens a stream that is not run-length encoded.
     pub fn raw(&self, column: u32, kind: u32) -> Result<InStream> {
         let part = self.part(column, kind)?;
-        let mut stream = InStream::new(self.fetched.get(&part.range)?, self.stripe.tail.codec);
+        let mut stream =
+            InStream::new(self.fetched.get(&part.range)?, self.stripe.tail.codec, self.options.decompresses_ahead);
         stream.read_items::<1>(part.skip_bytes as usize, |_| ())?;
         Ok(stream)
     }
@@ -103,7 +105,7 @@ impl ColumnDecoder {
         let values = match node.ty {
             Type::Boolean => Values::Booleans(opener.booleans(id, DATA)?),
             Type::String | Type::Varchar(_) | Type::Char(_) | Type::Binary => {
-                Values::Strings(StringDecoder::new(id, opener)?)
+                Values::Strings(StringDecoder::new(id, &node.ty, opener)?)
             }
             Type::Array(_) | Type::Map(..) => Values::Lengths(opener.integers(id, LENGTH, false)?),
             Type::Union(_) => Values::Tags(opener.bytes(id, DATA)?),

@@ -4,11 +4,13 @@
 //! row groups. The resulting [`Selection`] is decoded by a [`StripeReader`], with one decoder for each column of the
 //! [`Projection`].
 
+mod ahead;
 mod batches;
 mod bitpack;
 mod bytes_rle;
 mod column;
 mod decimals;
+mod dictionary;
 mod fetched;
 mod index;
 mod integer_rle;
@@ -48,11 +50,22 @@ pub struct ReadOptions {
     pub batch_rows: usize,
     /// The calendar to assume for a file whose footer names none.
     pub default_calendar: Calendar,
+    /// Whether a string column with a small dictionary is returned as a dictionary array with 32-bit keys. The same
+    /// column can then have another Arrow type in another stripe.
+    pub keeps_dictionaries: bool,
+    /// Whether other threads decompress the next block of each stream while the current one is decoded.
+    pub decompresses_ahead: bool,
 }
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        Self { form: Form::default(), batch_rows: 8192, default_calendar: Calendar::default() }
+        Self {
+            form: Form::default(),
+            batch_rows: 8192,
+            default_calendar: Calendar::default(),
+            keeps_dictionaries: false,
+            decompresses_ahead: false,
+        }
     }
 }
 

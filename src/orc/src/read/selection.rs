@@ -58,7 +58,8 @@ impl Stripe {
         Ok(Selection { stripe: self.clone(), projection: projection.clone(), group_ranges })
     }
 
-    /// Selects the row groups for which `wanted` returns true. `index` must come from this stripe and this projection.
+    /// Selects the row groups for which `wanted` returns true. `index` must come from this stripe, and must have the
+    /// columns of `projection`.
     pub fn select(
         &self,
         projection: &Projection,

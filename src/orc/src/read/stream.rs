@@ -3,12 +3,20 @@
 
 use bytes::{Buf, Bytes};
 
+use super::ahead::ChunkAhead;
+use super::integer_rle::MAX_RUN_BYTES;
 use crate::compression::Codec;
 use crate::error::{Result, ends_early};
 
 /// The maximum number of bytes to preallocate for a length that the file declares. Beyond this, a buffer grows only as
 /// data is decoded, so a false length cannot cause a huge allocation.
 pub const MAX_PREALLOCATED_BYTES: usize = 4 << 20;
+
+/// A chunk that is decompressed ahead starts this far into its buffer. That leaves room for the unconsumed bytes of the
+/// chunk before it, which are fewer than any decoder peeks at.
+const ROOM_FOR_REST: usize = MAX_RUN_BYTES;
+/// A stream's last stored bytes are not worth another thread if they are fewer than this.
+const MIN_BYTES_AHEAD: usize = 4 << 10;
 
 /// A reader of one stream's decompressed bytes.
 pub struct InStream {
@@ -19,11 +27,14 @@ pub struct InStream {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    decompresses_ahead: bool,
+    /// The first chunk of `source`, if it is being decompressed ahead.
+    ahead: Option<ChunkAhead>,
 }
 
 impl InStream {
-    pub fn new(source: Bytes, codec: Codec) -> Self {
-        Self { source, codec, buffer: Vec::new(), start: 0, end: 0 }
+    pub fn new(source: Bytes, codec: Codec, decompresses_ahead: bool) -> Self {
+        Self { source, codec, buffer: Vec::new(), start: 0, end: 0, decompresses_ahead, ahead: None }
     }
 
     /// Returns the next bytes without consuming them. There are at least `wanted`, unless the stream ends first.
@@ -46,10 +57,13 @@ impl InStream {
 
     /// Decompresses chunks until the buffer holds `wanted` unconsumed bytes, or no whole chunk is left.
     fn refill(&mut self, wanted: usize) -> Result<()> {
-        self.buffer.copy_within(self.start..self.end, 0);
-        self.end -= self.start;
-        self.start = 0;
-        while self.end < wanted {
+        let spare = self.take_chunk_ahead()?;
+        if self.end - self.start < wanted {
+            self.buffer.copy_within(self.start..self.end, 0);
+            self.end -= self.start;
+            self.start = 0;
+        }
+        while self.end - self.start < wanted {
             // An incomplete chunk is not an error: the fetched range may end in a chunk that its rows do not need.
             let Some((used, produced)) = self.codec.decompress_chunk(&self.source, &mut self.buffer, self.end)? else {
                 self.source.clear();
@@ -58,7 +72,24 @@ impl InStream {
             self.source.advance(used);
             self.end += produced;
         }
+        if self.decompresses_ahead && self.source.len() >= MIN_BYTES_AHEAD {
+            self.ahead = ChunkAhead::start(self.source.clone(), self.codec, spare, ROOM_FOR_REST);
+        }
         Ok(())
+    }
+
+    /// Goes on in the buffer of the chunk that was decompressed ahead, if there is one. Returns a buffer that is free.
+    fn take_chunk_ahead(&mut self) -> Result<Vec<u8>> {
+        let Some((mut buffer, outcome)) = self.ahead.take().map(ChunkAhead::finish) else { return Ok(Vec::new()) };
+        let rest = &self.buffer[self.start..self.end];
+        let Some(((used, produced), start)) = outcome?.zip(ROOM_FOR_REST.checked_sub(rest.len())) else {
+            return Ok(buffer);
+        };
+        buffer[start..ROOM_FOR_REST].copy_from_slice(rest);
+        self.source.advance(used);
+        self.start = start;
+        self.end = ROOM_FOR_REST + produced;
+        Ok(std::mem::replace(&mut self.buffer, buffer))
     }
 
     /// Passes the next `count` items of `SIZE` bytes each to `take`, in as few slices as possible.

@@ -1,98 +1,29 @@
 //! This module decodes string and binary columns, whose nulls `column` has already read.
 //!
 //! A column stores either its values and their lengths directly, or keys into a dictionary that covers the whole stripe
-//! ("String, Char, and VarChar Columns" in the specification). Both become plain Arrow arrays.
+//! ("String, Char, and VarChar Columns" in the specification). Both become plain Arrow arrays, unless
+//! [`ReadOptions::keeps_dictionaries`](super::ReadOptions::keeps_dictionaries) is set.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::array::{ArrayRef, BinaryArray, DictionaryArray, Int32Array};
+use arrow::buffer::NullBuffer;
 
 use super::column::{StreamOpener, offsets, spread};
+use super::dictionary::{Dictionary, bad_key};
 use super::integer_rle::IntegerDecoder;
-use super::kept::{KeptRows, only_kept};
+use super::kept::{KeptRows, map_kept, only_kept};
 use super::stream::InStream;
-use crate::error::{Result, corrupt};
-use crate::form::{Form, Losses, present_strings, span};
+use crate::error::Result;
+use crate::form::{Form, Losses, present, present_strings, span};
 use crate::limits::MemoryBudget;
-use crate::proto::stream_kind::{DATA, DICTIONARY_DATA, LENGTH};
+use crate::proto::stream_kind::{DATA, LENGTH};
 use crate::types::Type;
 
-/// Dictionary entries up to this length are copied as exactly this many bytes. A copy of a fixed size takes a few
-/// instructions, whereas one of a variable size is a function call.
-const SHORT_ENTRY: usize = 32;
-/// The number of dictionary entries that are read between two checks of the dictionary's size.
-const DICTIONARY_STEP: usize = 1 << 16;
-
-/// The dictionary of one column in one stripe.
-pub struct Dictionary {
-    /// The start of each entry in `bytes`, followed by the end of the last.
-    offsets: Vec<usize>,
-    /// The entries, then `SHORT_ENTRY` bytes of padding.
-    bytes: Vec<u8>,
-}
-
-/// The dictionaries of one stripe that have been read. Each is read once, and shared by all selected row groups.
-#[derive(Default)]
-pub struct Dictionaries {
-    /// The dictionaries by column id.
-    by_column: HashMap<u32, Arc<Dictionary>>,
-    budget: MemoryBudget,
-}
-
-impl Dictionary {
-    /// Reads a column's dictionary of `size` entries.
-    fn read(column: u32, size: usize, opener: &mut StreamOpener) -> Result<Self> {
-        let mut lengths = opener.integers(column, LENGTH, false)?;
-        let mut data = opener.raw(column, DICTIONARY_DATA)?;
-        let mut dictionary = Self { offsets: vec![0], bytes: Vec::new() };
-        for first in (0..size).step_by(DICTIONARY_STEP) {
-            let step = offsets(&lengths.read(DICTIONARY_STEP.min(size - first))?)?;
-            opener.dictionaries.budget.reserve(span(&step).end + step.len() * size_of::<usize>())?;
-            let start = dictionary.bytes.len();
-            dictionary.offsets.extend(step[1..].iter().map(|&offset| start + offset as usize));
-            data.read_items::<1>(span(&step).end, |piece| dictionary.bytes.extend_from_slice(piece.as_flattened()))?;
-            // Entries are distinct, so at most one is empty. This check keeps a false `size` from taking all memory.
-            if dictionary.offsets.len() > dictionary.bytes.len() + DICTIONARY_STEP {
-                return Err(corrupt("a dictionary has more entries than bytes"));
-            }
-        }
-        dictionary.bytes.extend([0; SHORT_ENTRY]);
-        Ok(dictionary)
-    }
-
-    /// Returns the Arrow offsets and bytes of the entries that `keys` name. There is one key for each non-null row.
-    fn look_up(
-        &self,
-        keys: &[i64],
-        nulls: Option<&NullBuffer>,
-        budget: &mut MemoryBudget,
-    ) -> Result<(OffsetBuffer<i32>, Vec<u8>)> {
-        let entries = self.offsets.len() as u64 - 1;
-        if keys.iter().any(|&key| key as u64 >= entries) {
-            return Err(corrupt("a string's key is beyond the end of its column's dictionary"));
-        }
-        let entry =
-            |key: i64| (self.offsets[key as usize], self.offsets[key as usize + 1] - self.offsets[key as usize]);
-        let offsets = offsets(&spread(keys.iter().map(|&key| entry(key).1 as i64).collect(), nulls))?;
-        budget.reserve(span(&offsets).end)?;
-
-        let mut bytes = vec![0; span(&offsets).end + SHORT_ENTRY];
-        let mut end = 0;
-        for &key in keys {
-            let (start, length) = entry(key);
-            if length <= SHORT_ENTRY {
-                bytes[end..end + SHORT_ENTRY].copy_from_slice(&self.bytes[start..start + SHORT_ENTRY]);
-            } else {
-                bytes[end..end + length].copy_from_slice(&self.bytes[start..start + length]);
-            }
-            end += length;
-        }
-        bytes.truncate(end);
-        Ok((offsets, bytes))
-    }
-}
+/// A dictionary is small enough to be returned as such if it has at most this many entries, and [`MAX_KEPT_BYTES`].
+/// The caller goes through all the entries for each batch.
+const MAX_KEPT_ENTRIES: usize = 1024;
+const MAX_KEPT_BYTES: usize = 64 << 10;
 
 /// The decoder of the values of a string or binary column.
 pub struct StringDecoder {
@@ -106,22 +37,30 @@ pub struct StringDecoder {
 enum Contents {
     Direct(InStream),
     Dictionary(Arc<Dictionary>),
+    /// The entries of a dictionary that is returned as such, in the wanted form.
+    KeptDictionary(ArrayRef),
 }
 
 impl StringDecoder {
-    pub fn new(column: u32, opener: &mut StreamOpener) -> Result<Self> {
-        let (integers, contents) = match opener.stripe.encoding(column)?.dictionary_size {
-            None => (opener.integers(column, LENGTH, false)?, Contents::Direct(opener.raw(column, DATA)?)),
-            Some(size) => {
-                let dictionary = match opener.dictionaries.by_column.get(&column) {
-                    Some(dictionary) => Arc::clone(dictionary),
-                    None => Arc::new(Dictionary::read(column, size, opener)?),
-                };
-                opener.dictionaries.by_column.insert(column, Arc::clone(&dictionary));
-                (opener.integers(column, DATA, false)?, Contents::Dictionary(dictionary))
-            }
+    /// Creates the decoder of a column of the type `ty`.
+    pub fn new(column: u32, ty: &Type, opener: &mut StreamOpener) -> Result<Self> {
+        let form = opener.options.form;
+        let Some(size) = opener.stripe.encoding(column)?.dictionary_size else {
+            let contents = Contents::Direct(opener.raw(column, DATA)?);
+            return Ok(Self { integers: opener.integers(column, LENGTH, false)?, contents, form });
         };
-        Ok(Self { integers, contents, form: opener.options.form })
+        let dictionary = Dictionary::of(column, size, opener)?;
+        let is_small = (1..=MAX_KEPT_ENTRIES).contains(&dictionary.len()) && dictionary.size() <= MAX_KEPT_BYTES;
+        let mut contents = Contents::Dictionary(Arc::clone(&dictionary));
+        if opener.options.keeps_dictionaries && is_small {
+            let mut losses = Losses::default();
+            let entries = present(&dictionary.to_array()?, ty, form, &mut losses)?;
+            // A loss must be reported only for an entry that a row has, so such a dictionary is not kept.
+            if losses == Losses::default() {
+                contents = Contents::KeptDictionary(entries);
+            }
+        }
+        Ok(Self { integers: opener.integers(column, DATA, false)?, contents, form })
     }
 
     /// Decodes `count` non-null values into an array that has `nulls`. If `kept` is given, there must be no nulls.
@@ -136,6 +75,12 @@ impl StringDecoder {
     ) -> Result<ArrayRef> {
         let integers = self.integers.read(count)?;
         let (offsets, bytes) = match &mut self.contents {
+            Contents::KeptDictionary(entries) => {
+                // A key that does not fit in 32 bits must stay out of range.
+                let keys = map_kept(&integers, kept, |key| i32::try_from(key).unwrap_or(-1));
+                let keys = Int32Array::new(spread(keys, nulls.as_ref()).into(), nulls);
+                return Ok(Arc::new(DictionaryArray::try_new(keys, Arc::clone(entries)).map_err(|_| bad_key())?));
+            }
             Contents::Dictionary(dictionary) => {
                 dictionary.look_up(&only_kept(integers, kept), nulls.as_ref(), budget)?
             }

@@ -16,9 +16,10 @@ use super::integer_rle::IntegerEncoder;
 use super::numbers::{DecimalEncoder, FloatEncoder, IntegerColumnEncoder, TimestampEncoder};
 use super::stream::EncodedStream;
 use super::strings::StringEncoder;
-use super::{WriteOptions, pool, statistics};
+use super::{WriteOptions, statistics};
 use crate::error::{Error, Result};
 use crate::form::span;
+use crate::pool;
 use crate::proto::stream_kind::{DATA, LENGTH, PRESENT};
 use crate::proto::{
     ColumnStatistics, encoding_kind, {self},

@@ -12,7 +12,6 @@ mod dictionary;
 mod integer_rle;
 mod numbers;
 mod output;
-mod pool;
 mod statistics;
 mod stream;
 mod string_bounds;

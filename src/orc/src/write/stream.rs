@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-use super::pool::POOL;
 use crate::compression::Codec;
+use crate::pool::POOL;
 
 /// The maximum number of a stream's blocks that may wait to be compressed.
 const WAITING_BLOCKS: usize = 2;

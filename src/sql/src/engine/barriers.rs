@@ -49,7 +49,7 @@ impl PhysicalOptimizerRule for AddBarriers {
 
 /// An operator that passes its input through, and declares nothing about the order or the values of the rows.
 #[derive(Debug)]
-struct Barrier {
+pub struct Barrier {
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }

@@ -5,11 +5,15 @@
 
 mod backlog;
 mod barriers;
+mod build_sides;
 mod distinct;
+mod estimates;
 mod filters;
+mod join_order;
 mod joins;
+mod parallel_scans;
 pub mod rules;
-mod sizes;
+mod runtime_filters;
 pub mod sliding;
 mod windows;
 
@@ -25,10 +29,12 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use datafusion::prelude::SessionConfig;
+use estimates::Estimator;
 use futures::stream::{
     BoxStream, {self},
 };
@@ -126,10 +132,7 @@ impl Engine {
     /// Starts the plan with hash tables, unless they are estimated not to fit. Hash tables are built before the first
     /// row comes out, so if one does not fit after all, the plan can start again with sorts.
     async fn start_within_memory(self, plan: LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (plan, build_side_bytes) = match self.skipped.has(rules::BUILD_ON_SMALL_SIDE) {
-            true => (plan, 0),
-            false => sizes::build_on_small_side(&plan).await?,
-        };
+        let (plan, build_side_bytes) = self.arrange_joins(plan).await?;
         let strategy = if build_side_bytes > self.pool || self.skipped.has(rules::HASH_TABLES) {
             Strategy::Sorting
         } else {
@@ -145,6 +148,28 @@ impl Engine {
         Ok(batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed())
     }
 
+    /// Chooses the order of the joins and their build sides. Also returns the estimated bytes of the largest build side.
+    async fn arrange_joins(&self, mut plan: LogicalPlan) -> Result<(LogicalPlan, usize)> {
+        let has_join = plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).map_err(from_datafusion)?;
+        if !has_join || self.skipped.are_all() {
+            return Ok((plan, 0));
+        }
+        let estimator = Estimator::of(&plan).await?;
+        let arrange = || {
+            if !self.skipped.has(rules::JOIN_ORDER) {
+                plan = join_order::reordered(plan, &estimator)?;
+                if !self.skipped.has(OptimizeProjections::new().name()) {
+                    plan = OptimizeProjections::new().rewrite(plan, &OptimizerContext::new())?.data;
+                }
+            }
+            match self.skipped.has(rules::BUILD_ON_SMALL_SIDE) {
+                true => Ok((plan, 0)),
+                false => build_sides::build_on_small_side(plan, &estimator),
+            }
+        };
+        arrange().map_err(from_datafusion)
+    }
+
     /// Starts the plan and waits for its first batch, so that an error up to that point is returned from here.
     async fn start(
         &self,
@@ -156,7 +181,12 @@ impl Engine {
             Strategy::Hashing => plan.clone(),
         };
         let state = self.state(strategy)?;
-        let physical = windows::in_pieces(state.query_planner().create_physical_plan(&plan, &state).await?)?;
+        let mut physical = windows::in_pieces(state.query_planner().create_physical_plan(&plan, &state).await?)?;
+        physical = parallel_scans::without_dealing(physical)?;
+        if !self.skipped.has(rules::RUNTIME_FILTERS) {
+            physical = runtime_filters::connected(physical)?;
+        }
+        tracing::trace!("the statement runs as:\n{}", displayable(physical.as_ref()).indent(false));
         let mut batches = execute_stream(interruptible(backlog::counted(physical)?)?, state.task_ctx())?;
         Ok(match batches.try_next().await? {
             Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),

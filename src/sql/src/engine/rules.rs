@@ -23,6 +23,10 @@ use super::joins::ExtractPlainKeys;
 pub const SUBQUERY_SHORTCUTS: &str = "subquery_shortcuts";
 /// The name of our rule that makes the smaller side of a join the one that is held in memory.
 pub const BUILD_ON_SMALL_SIDE: &str = "build_on_small_side";
+/// The name of our rule that chooses the order of inner joins.
+pub const JOIN_ORDER: &str = "join_order";
+/// The name of our rule that gives the keys of a join's build side to the scans of its other side.
+pub const RUNTIME_FILTERS: &str = "runtime_filters";
 /// The name under which hash tables can be skipped, so that joins and DISTINCT aggregates always sort.
 pub const HASH_TABLES: &str = "hash_tables";
 const ALL: &str = "all";
@@ -41,7 +45,7 @@ impl SkippedRules {
         let known: Vec<&str> = of_datafusion
             .iter()
             .map(|rule| rule.name())
-            .chain([SUBQUERY_SHORTCUTS, BUILD_ON_SMALL_SIDE, HASH_TABLES, ALL])
+            .chain([SUBQUERY_SHORTCUTS, JOIN_ORDER, BUILD_ON_SMALL_SIDE, RUNTIME_FILTERS, HASH_TABLES, ALL])
             .collect();
         let names: Vec<String> = list.split(',').filter(|name| !name.is_empty()).map(str::to_lowercase).collect();
         match names.iter().find(|name| !known.contains(&name.as_str())) {

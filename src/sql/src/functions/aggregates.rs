@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BinaryArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, i256};
 use arrow::row::{RowConverter, SortField};
 use datafusion::functions_aggregate::{average, correlation, count, covariance, min_max, stddev, sum, variance};
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, cast, lit};
@@ -101,11 +101,13 @@ impl Aggregator<'_> {
                 if precision <= MAX_NARROW_DIGITS {
                     return Ok(self.call(sum::sum_udaf(), vec![number.expr], ty));
                 }
-                let wide = self.call(
-                    sum::sum_udaf(),
-                    vec![cast(number.expr, DataType::Decimal256(precision + 10, scale as i8))],
-                    ty.clone(),
-                );
+                // Arrow's cast would check the precision of each value, which takes longer than the sum.
+                let wide_type = DataType::Decimal256(precision + 10, scale as i8);
+                let widened = self.context.kernel_of_arrow_type("widen", [number], wide_type.clone(), move |arrays| {
+                    let values = arrays[0].as_primitive::<Decimal128Type>().unary::<_, Decimal256Type>(i256::from_i128);
+                    Ok(Arc::new(values.with_data_type(wide_type.clone())))
+                });
+                let wide = self.call(sum::sum_udaf(), vec![widened], ty.clone());
                 Ok(self.context.kernel("narrow", [wide], ty.clone(), move |arrays| {
                     let checked = CastOptions { safe: false, ..CastOptions::default() };
                     let narrow = cast_with_options(&arrays[0], &ty.to_arrow(Form::Presented), &checked);
@@ -128,10 +130,11 @@ fn avg(aggregator: &mut Aggregator, arguments: Vec<Value>) -> Result<Value> {
     };
     let context = aggregator.context;
     let operands = [aggregator.sum(value.repeated()?)?, context.cast(aggregator.count(value), &Type::decimal(19, 0)?)?];
-    Ok(context.in_256_bits(
+    Ok(context.compute_decimals(
         Arithmetic::Divide,
         operands,
         Digits { whole: precision - scale, scale: scale + 4 }.decimal(0),
+        false,
     ))
 }
 

@@ -1,10 +1,12 @@
 //! Comparisons, IN and BETWEEN, and the keys by which rows are sorted, grouped and joined. The operands are converted
 //! to the common type that `types` finds. Where it can, a column stays unconverted, so that `pruning` recognizes it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, Operator, binary_expr, lit, {self},
 };
@@ -55,6 +57,24 @@ pub fn conjunction(conditions: impl IntoIterator<Item = Expr>) -> Expr {
 
 pub fn disjunction(conditions: impl IntoIterator<Item = Expr>) -> Expr {
     balanced(conditions.into_iter().collect(), Operator::Or, false)
+}
+
+/// Builds `(a AND b) OR (a AND c)` as `a AND (b OR c)`, which has the same value even with nulls. The common condition
+/// can then become a join's key or a scan's filter.
+pub fn factored_disjunction(branches: Vec<Expr>) -> Expr {
+    let mut common = branches.first().map(split_conjunction).unwrap_or_default();
+    for branch in &branches {
+        let parts: HashSet<&Expr> = split_conjunction(branch).into_iter().collect();
+        common.retain(|part| parts.contains(part) && !part.is_volatile());
+    }
+    if common.is_empty() {
+        return disjunction(branches);
+    }
+    let is_common: HashSet<&Expr> = common.iter().copied().collect();
+    let rest = |branch: &Expr| {
+        conjunction(split_conjunction_owned(branch.clone()).into_iter().filter(|part| !is_common.contains(part)))
+    };
+    conjunction(common.into_iter().cloned().chain([disjunction(branches.iter().map(rest))]))
 }
 
 impl Value {

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod cast;
 mod comparison;
+mod decimal_operation;
 mod decimals;
 mod dialect;
 mod kernel;

@@ -1,4 +1,5 @@
-//! This module holds the threads on which all writers compress blocks and finish stripes.
+//! This module holds the threads on which all writers compress blocks and finish stripes, and on which readers
+//! decompress blocks ahead.
 //!
 //! The writer must not depend on Rayon's global pool. All of that pool's threads may be waiting for the write, which
 //! would then never finish.
