@@ -122,7 +122,7 @@ pub use scan::split::Split;
 pub use schema::{Conversion, ROW_ID_COLUMN};
 pub use table::AcidFormat;
 pub use upsert::upserter::{RecordMarks, Upserter};
-pub use upsert::{KeyScope, UpsertSettings};
+pub use upsert::{BulkUpserter, KeyScope, UpsertSettings};
 
 /// Converts between the names of partitions, such as `day=1/city=a%2Fb`, and the values that they stand for.
 pub mod partitions {

@@ -159,7 +159,7 @@ impl Inner {
                 Some(condition) => condition.test(&to_stored_form(&rows, &fields)?)?,
                 None => BooleanArray::from(vec![deletes_all; rows.num_rows()]),
             };
-            block(driver.add(&rows.project(&kept)?, Some(&deletes), async |accesses| self.begin(accesses).await))?;
+            block(driver.add(&rows.project(&kept)?, Some(&deletes)))?;
         }
         let (transaction, changes) = block(driver.finish(async |accesses| self.begin(accesses).await))?;
         let changes = counts(changes, transaction.write_id(table.name()));

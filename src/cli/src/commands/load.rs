@@ -170,7 +170,7 @@ async fn upsert(
     let mut input = Input::new(files, destination, options);
     while let Some(rows) = input.next().await? {
         let deletes = condition.as_ref().map(|condition| condition.test(&rows)).transpose()?;
-        driver.add(&rows.project(&table_columns)?, deletes.as_ref(), TransactionBuilder::begin).await?;
+        driver.add(&rows.project(&table_columns)?, deletes.as_ref()).await?;
     }
     input.finish()?;
     let (transaction, changes) = driver.finish(TransactionBuilder::begin).await?;

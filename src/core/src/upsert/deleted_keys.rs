@@ -191,8 +191,13 @@ impl DeletedKeys {
 
     /// Inserts a remembered delete for each row of `records`, whose batches come with whether their deletes win a tie.
     /// If there are any, it also deletes those that have expired.
-    pub async fn remember(&self, transaction: &mut Transaction, records: &[(RecordBatch, bool)]) -> Result<()> {
-        let Some(table) = self.table.as_ref().filter(|_| !records.is_empty()) else { return Ok(()) };
+    pub async fn remember(
+        &self,
+        transaction: &mut Transaction,
+        mut records: BoxStream<'static, Result<(RecordBatch, bool)>>,
+    ) -> Result<()> {
+        let mut next = records.try_next().await?;
+        let Some(table) = self.table.as_ref().filter(|_| next.is_some()) else { return Ok(()) };
         let now = milliseconds(SystemTime::now());
         let is_expired = Predicate::Compare(EXPIRY_COLUMN.to_owned(), Comparison::LessOrEqual, Scalar::Integer(now));
         let scan = transaction.snapshot(table.name())?.scan().columns([EXPIRY_COLUMN]).row_ids(true);
@@ -205,14 +210,15 @@ impl DeletedKeys {
             }
         }
         let expiry = now.saturating_add(self.retention.as_millis().try_into().unwrap_or(i64::MAX));
-        for (rows, wins_ties) in records {
-            let ties: ArrayRef = Arc::new(BooleanArray::from(vec![*wins_ties; rows.num_rows()]));
+        while let Some((rows, wins_ties)) = next {
+            let ties: ArrayRef = Arc::new(BooleanArray::from(vec![wins_ties; rows.num_rows()]));
             let expiries: ArrayRef = Arc::new(Int64Array::from_value(expiry, rows.num_rows()));
             let of_record = |field: &Field| Some((field.name.clone(), rows.column_by_name(&field.name)?.clone()));
             let added = [(WINS_TIES_COLUMN.to_owned(), ties), (EXPIRY_COLUMN.to_owned(), expiries)];
             statement
                 .insert(&RecordBatch::try_from_iter(self.fields.iter().filter_map(of_record).chain(added))?)
                 .await?;
+            next = records.try_next().await?;
         }
         statement.finish().await.map(drop)
     }

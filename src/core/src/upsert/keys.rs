@@ -1,6 +1,6 @@
 //! Encodes keys and ordering values as bytes that compare as the values do, in Arrow's row format. Records, the table's
 //! rows and remembered deletes all go through this encoding, so `pending` and the index compare only bytes. An encoded
-//! ordering value is called a *rank*. This module also builds the predicates that prune a scan for a set of keys.
+//! ordering value is called a *rank*.
 
 use std::collections::HashSet;
 
@@ -8,18 +8,15 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch, is_not_null};
 use arrow::row::{RowConverter, Rows, SortField};
 use hive_acid_common::{Error, OptionName, Result};
-use hive_acid_orc::{Field, Scalar, Type};
+use hive_acid_orc::{Field, Type};
 
+use super::pruning::{ColumnValues, among_all};
 use super::{KeyScope, UpsertSettings};
-use crate::predicate::{Comparison, Predicate};
+use crate::predicate::Predicate;
 use crate::schema::text::printed;
-use crate::schema::{Conversion, convert, scalar};
+use crate::schema::{Conversion, convert};
 use crate::table::{TableSpec, partition_values};
 use crate::write::partitions_of_rows;
-
-/// The most values in an IN predicate, each of which is tested against every row group. A larger set of values prunes
-/// only by its bounds.
-const MOST_LISTED: usize = 20_000;
 
 /// The key, ordering and partition columns of an upsert, checked against the table.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,14 +44,27 @@ impl Encoded {
         &self.partitions.0[self.partitions.1[row]]
     }
 
+    /// Returns the canonical names of the batch's partitions.
+    pub fn partition_names(&self) -> &[String] {
+        &self.partitions.0
+    }
+
+    /// Returns the position of a row's partition in [`Self::partition_names`].
+    pub fn partition_position(&self, row: usize) -> usize {
+        self.partitions.1[row]
+    }
+
     /// Replaces the contents of `bytes` with a row's key. Unless keys are table-wide, it starts with the partition's
     /// name.
     pub fn key(&self, row: usize, bytes: &mut Vec<u8>) {
         bytes.clear();
         if !self.is_table_wide {
-            bytes.extend(self.partition(row).bytes().chain([0]));
+            bytes.extend_from_slice(self.partition(row).as_bytes());
+            bytes.push(0);
         }
-        bytes.extend(self.keys.iter().flat_map(|keys| keys.row(row).data()));
+        if let Some(keys) = &self.keys {
+            bytes.extend_from_slice(keys.row(row).data());
+        }
     }
 
     /// Returns a row's rank. Without an ordering column, every rank is empty.
@@ -187,13 +197,21 @@ impl Keys {
         Ok(self.key.iter().map(part).collect::<Result<Vec<_>>>()?.join(", "))
     }
 
+    /// Returns an empty collection of values for each key column that is not a partition column.
+    pub fn key_values(&self) -> Vec<ColumnValues> {
+        self.key.iter().filter(|field| !self.partition_columns.contains(field)).map(ColumnValues::new).collect()
+    }
+
+    /// Returns an empty collection of values for the ordering column, if there is one.
+    pub fn order_values(&self) -> Option<ColumnValues> {
+        self.order.as_ref().map(ColumnValues::new)
+    }
+
     /// Returns a condition for pruning, which is met by every row that outranks at least one record of `batches`.
     pub fn newer_than_any(&self, batches: &[RecordBatch]) -> Predicate {
-        let Some(order) = &self.order else { return Predicate::default() };
-        let arrays = batches.iter().filter_map(|rows| rows.column_by_name(&order.name));
-        let Some((values, false)) = distinct_values(order, arrays) else { return Predicate::default() };
-        let from = |lowest| Predicate::Compare(order.name.clone(), Comparison::GreaterOrEqual, lowest);
-        values.into_iter().next().map(from).unwrap_or_default()
+        let Some(mut values) = self.order_values() else { return Predicate::default() };
+        batches.iter().for_each(|rows| values.add_rows(rows));
+        values.at_least_lowest()
     }
 
     /// Returns a condition for pruning, which is met by every partition that can have rows for records of `partitions`.
@@ -201,45 +219,20 @@ impl Keys {
         if self.is_table_wide {
             return Ok(Predicate::default());
         }
-        let values = partitions.map(|name| partition_values(&self.partition_columns, name));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        let each = self.partition_columns.iter().enumerate();
-        Ok(Predicate::And(
-            each.filter_map(|(at, field)| among(field, values.iter().map(|partition| &partition[at]))).collect(),
-        ))
+        let mut columns = Vec::from_iter(self.partition_columns.iter().map(ColumnValues::new));
+        for name in partitions {
+            let values = partition_values(&self.partition_columns, name)?;
+            columns.iter_mut().zip(&values).for_each(|(column, value)| column.add(value));
+        }
+        Ok(among_all(columns))
     }
 
     /// Returns a condition for pruning, which is met by every row that has the key of a record of `batches`.
     pub fn matching(&self, batches: &[RecordBatch]) -> Predicate {
-        let key_fields = self.key.iter().filter(|field| !self.partition_columns.contains(field));
-        let part = |field: &Field| among(field, batches.iter().filter_map(|rows| rows.column_by_name(&field.name)));
-        Predicate::And(key_fields.filter_map(part).collect())
-    }
-}
-
-/// Returns the distinct values of `arrays` in order, and whether there is a null. Returns `None` for a type that
-/// statistics cannot prune by.
-fn distinct_values<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<(Vec<Scalar>, bool)> {
-    let mut values = Vec::<Scalar>::new();
-    let mut has_null = false;
-    for array in arrays {
-        has_null |= array.null_count() > 0;
-        for row in (0..array.len()).filter(|&row| array.is_valid(row)) {
-            values.push(scalar::at(array, &field.ty, row).filter(|value| !matches!(value, Scalar::Float(_)))?);
+        let mut columns = self.key_values();
+        for values in &mut columns {
+            batches.iter().for_each(|rows| values.add_rows(rows));
         }
+        among_all(columns)
     }
-    values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    values.dedup();
-    Some((values, has_null))
-}
-
-/// Returns a condition that every value of `arrays` meets, or `None` for a type that statistics cannot prune by.
-fn among<'a>(field: &Field, arrays: impl Iterator<Item = &'a ArrayRef>) -> Option<Predicate> {
-    let (values, has_null) = distinct_values(field, arrays)?;
-    let bound = |comparison, value: &Scalar| Predicate::Compare(field.name.clone(), comparison, value.clone());
-    let mut parts = Vec::from_iter(values.first().map(|low| bound(Comparison::GreaterOrEqual, low)));
-    parts.extend(values.last().map(|high| bound(Comparison::LessOrEqual, high)));
-    parts.extend((values.len() <= MOST_LISTED).then(|| Predicate::In(field.name.clone(), values)));
-    let null = has_null.then(|| Predicate::IsNull(field.name.clone()));
-    Some(Predicate::Or(std::iter::once(Predicate::And(parts)).chain(null).collect()))
 }

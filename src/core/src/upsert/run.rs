@@ -1,5 +1,5 @@
-//! A run of the index of keys: entries sorted by key, in a temporary file that never changes. Only the first key of
-//! each block stays in memory.
+//! A run of the index of keys, or of a bulk upsert's sort: entries sorted by key, in a temporary file that never
+//! changes. Only the first key of each block stays in memory.
 //!
 //! An entry stores only what differs from the entry before it, and the first entry of a block stores everything. That
 //! keeps the file small enough for the kernel to cache, and a look-up to one short read.
@@ -30,7 +30,7 @@ const WRITE: u8 = 2;
 const BUCKET: u8 = 4;
 const RANK: u8 = 8;
 
-/// One row of the table, as the index has it.
+/// One row of the table, as the index has it. A bulk upsert also sorts its records as entries.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub key: &'a [u8],
@@ -296,11 +296,9 @@ impl PartialEq for Head<'_> {
 
 impl Eq for Head<'_> {}
 
-/// Merges `inputs` into one run. `keeps` is given each entry with the position of its input, and decides whether it
-/// stays.
-pub fn merge(inputs: &[&Run], memory: usize, mut keeps: impl FnMut(usize, Entry) -> bool) -> Result<Run> {
+/// Calls `visit` with each entry of `inputs` and the position of its input, in the order of the keys.
+pub fn visit_in_order(inputs: &[&Run], mut visit: impl FnMut(usize, Entry) -> Result<()>) -> Result<()> {
     let mut heads = BinaryHeap::new();
-    let mut merged = RunWriter::new(memory)?;
     for (input, run) in inputs.iter().enumerate() {
         let mut reader = Reader::new(run, 0..run.blocks.len());
         if reader.advance()? {
@@ -308,12 +306,18 @@ pub fn merge(inputs: &[&Run], memory: usize, mut keeps: impl FnMut(usize, Entry)
         }
     }
     while let Some(mut head) = heads.peek_mut() {
-        if keeps(head.0, head.1.entry()) {
-            merged.add(head.1.entry())?;
-        }
+        visit(head.0, head.1.entry())?;
         if !head.1.advance()? {
             PeekMut::pop(head);
         }
     }
+    Ok(())
+}
+
+/// Merges `inputs` into one run. `keeps` is given each entry with the position of its input, and decides whether it
+/// stays.
+pub fn merge(inputs: &[&Run], memory: usize, mut keeps: impl FnMut(usize, Entry) -> bool) -> Result<Run> {
+    let mut merged = RunWriter::new(memory)?;
+    visit_in_order(inputs, |input, entry| if keeps(input, entry) { merged.add(entry) } else { Ok(()) })?;
     merged.finish()
 }

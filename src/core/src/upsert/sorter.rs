@@ -1,11 +1,11 @@
-//! An external sort for the index of keys. Entries come in any order, are buffered up to a memory limit, and are then
-//! spilled as sorted runs, which the index merges.
+//! An external sort for the index of keys and for bulk upserts. Entries come in any order, are buffered up to a memory
+//! limit, and are then spilled as sorted runs, which are merged.
 
 use std::ops::Range;
 
 use hive_acid_common::Result;
 
-use super::run::{Entry, Run, RunWriter, merge};
+use super::run::{Entry, Run, RunWriter, merge, visit_in_order};
 use crate::layout::RowId;
 
 /// Once there are this many runs of one size they are merged into one, because each run holds a file open.
@@ -13,6 +13,8 @@ const FAN_IN: usize = 64;
 
 /// An entry that has not been spilled yet.
 struct Waiting {
+    /// The first eight bytes of the key, padded with zeros. Where they differ, the sort need not fetch the keys.
+    prefix: u64,
     /// Where the key is in the sorter's bytes. The rank follows it, up to `rank_end`.
     key: Range<usize>,
     rank_end: usize,
@@ -39,20 +41,29 @@ impl Sorter {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(rank);
-        self.waiting.push(Waiting { key: start..start + key.len(), rank_end: self.bytes.len(), partition, id });
+        let prefix = key.iter().chain(&[0; 8]).take(8).fold(0, |prefix: u64, &byte| (prefix << 8) | u64::from(byte));
+        self.waiting.push(Waiting { prefix, key: start..start + key.len(), rank_end: self.bytes.len(), partition, id });
         if self.bytes.len() + size_of_val(&self.waiting[..]) > self.memory { self.spill() } else { Ok(()) }
+    }
+
+    /// Calls `visit` with each buffered entry in the order of the keys, and empties the buffer.
+    fn drain_buffer(&mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let bytes = &self.bytes;
+        self.waiting.sort_unstable_by(|a, b| {
+            a.prefix.cmp(&b.prefix).then_with(|| bytes[a.key.clone()].cmp(&bytes[b.key.clone()]))
+        });
+        for Waiting { key, rank_end, partition, id, .. } in self.waiting.drain(..) {
+            visit(Entry { rank: &bytes[key.end..rank_end], key: &bytes[key], partition, id })?;
+        }
+        self.bytes.clear();
+        Ok(())
     }
 
     /// Writes the buffered entries as a run, and merges the runs of each size of which there are `FAN_IN`.
     fn spill(&mut self) -> Result<()> {
-        let bytes = &self.bytes;
         let memory = self.memory / FAN_IN;
-        self.waiting.sort_unstable_by_key(|entry| &bytes[entry.key.clone()]);
         let mut run = RunWriter::new(memory)?;
-        for Waiting { key, rank_end, partition, id } in self.waiting.drain(..) {
-            run.add(Entry { rank: &bytes[key.end..rank_end], key: &bytes[key], partition, id })?;
-        }
-        self.bytes.clear();
+        self.drain_buffer(|entry| run.add(entry))?;
         self.runs.push(run.finish()?);
         self.spills += 1;
         let mut of_this_size = self.spills;
@@ -70,6 +81,15 @@ impl Sorter {
             self.spill()?;
         }
         Ok(std::mem::replace(self, Self::new(self.memory)).runs)
+    }
+
+    /// Calls `visit` with every entry in the order of the keys. No file is written if the entries have fit in memory.
+    pub fn drain(mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        if self.runs.is_empty() {
+            return self.drain_buffer(visit);
+        }
+        let runs = self.take()?;
+        visit_in_order(&Vec::from_iter(&runs), |_, entry| visit(entry))
     }
 }
 

@@ -2,12 +2,12 @@
 //! existing rows and the remembered deletes of the buffered keys, lets `pending` decide, and writes the outcome as one
 //! statement of deletes and inserts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use hive_acid_common::blocking::{WorkerThread, locked};
 use hive_acid_common::{Error, Result};
 use hive_acid_metastore::{Operation, ValidIds};
@@ -25,7 +25,7 @@ use crate::predicate::Predicate;
 use crate::schema::{Conversion, arrow_schema, batch, row_id_field};
 use crate::table::{TableSpec, partition_matches, partition_values};
 use crate::upsert::deleted_keys::DeletedKeys;
-use crate::upsert::{Decision, Follower, Keys, Pending, UpsertSettings};
+use crate::upsert::{BulkUpserter, Decision, Follower, Keys, Pending, UpsertSettings};
 
 /// Replaces and deletes the rows of a table by their keys. An upserter serves any number of transactions in turn.
 ///
@@ -41,10 +41,10 @@ use crate::upsert::{Decision, Follower, Keys, Pending, UpsertSettings};
 /// # }
 /// ```
 pub struct Upserter {
-    table: Table,
+    pub(super) table: Table,
     settings: UpsertSettings,
-    keys: Keys,
-    shaper: RowShaper,
+    pub(super) keys: Keys,
+    pub(super) shaper: RowShaper,
     /// Whether rows are found through the index of keys where possible, instead of by a scan.
     is_indexed: bool,
     pending: Arc<Mutex<Pending>>,
@@ -52,11 +52,11 @@ pub struct Upserter {
     /// look-up.
     follower: Option<Follower>,
     /// The remembered deletes. `None` without an ordering column, or if the settings remember no deletes.
-    deleted_keys: Option<DeletedKeys>,
+    pub(super) deleted_keys: Option<DeletedKeys>,
     /// The condition under which a record deletes its key, from the settings or else from the table's properties.
     delete_when: Option<String>,
     /// Runs the blocking work on the buffer and on the index.
-    worker: WorkerThread,
+    pub(super) worker: WorkerThread,
 }
 
 /// What [`Upserter::add_marked`] is told about the records of a batch, besides their values. Each mask has one value
@@ -124,6 +124,11 @@ impl Upserter {
         Self { is_indexed: true, ..self }
     }
 
+    /// Turns a new upserter into one for a single upsert of any number of records, such as those of a file.
+    pub fn bulk(self) -> BulkUpserter {
+        BulkUpserter::new(self)
+    }
+
     /// Buffers records, which have columns as for [`Statement::insert`](crate::Statement::insert). A record for which
     /// `deletes` is true deletes its key. A delete with no ordering value never loses.
     ///
@@ -134,19 +139,8 @@ impl Upserter {
 
     /// Buffers records as [`Self::add`] does. The records may come from a change log, and may leave columns unchanged.
     pub async fn add_marked(&mut self, records: &RecordBatch, marks: &RecordMarks) -> Result<()> {
+        self.check_marks(records, marks)?;
         let RecordMarks { deletes, logged, unchanged } = marks.clone();
-        if let (None, Some(condition)) = (&deletes, &self.delete_when) {
-            return Err(Error::invalid(format_args!(
-                "a record of {} deletes its key when {condition}, and the library cannot evaluate that: pass which \
-                 records delete, as hive_acid_sql::RowFilter finds them",
-                self.table.name()
-            )));
-        }
-        if deletes.iter().chain(&logged).chain(unchanged.values()).any(|mask| mask.len() != records.num_rows()) {
-            return Err(Error::invalid(
-                "cannot add the records: each mask of their marks must have one value for each record",
-            ));
-        }
         let fields = self.table.spec.fields();
         let identifying = self.keys.columns();
         let position =
@@ -166,8 +160,27 @@ impl Upserter {
         self.with_pending(add).await
     }
 
+    /// Fails if a mask has another length than `records`, or if the deletes must be marked and are not.
+    pub(super) fn check_marks(&self, records: &RecordBatch, marks: &RecordMarks) -> Result<()> {
+        let RecordMarks { deletes, logged, unchanged } = marks;
+        if let (None, Some(condition)) = (deletes, &self.delete_when) {
+            return Err(Error::invalid(format_args!(
+                "a record of {} deletes its key when {condition}, and the library cannot evaluate that: pass which \
+                 records delete, as hive_acid_sql::RowFilter finds them",
+                self.table.name()
+            )));
+        }
+        if deletes.iter().chain(logged).chain(unchanged.values()).any(|mask| mask.len() != records.num_rows()) {
+            return Err(Error::invalid(
+                "cannot add the records: each mask of their marks must have one value for each record",
+            ));
+        }
+        Ok(())
+    }
+
     /// Whether the buffered records have reached half of [`Settings::write_memory`](crate::Settings), and should be
-    /// written before more are added.
+    /// written before more are added. Each such write scans the table again, so [`Self::bulk`] is faster for many
+    /// records.
     pub fn is_full(&self) -> bool {
         locked(&self.pending).bytes >= self.table.warehouse.settings.write_memory / 2
     }
@@ -184,9 +197,19 @@ impl Upserter {
     /// add a row for the same key.
     pub fn declare(&self, transaction: TransactionBuilder) -> Result<TransactionBuilder> {
         let scope = if self.is_full() { Predicate::default() } else { self.scope()? };
-        let transaction = transaction.read_where(self.table.name(), scope).write(self.table.name(), Operation::Update);
         let has_deletes = self.is_full() || locked(&self.pending).has_ranked_deletes();
-        Ok(self.deleted_keys.iter().fold(transaction, |transaction, keys| keys.declare(transaction, has_deletes)))
+        Ok(self.declare_scope(transaction, scope, has_deletes))
+    }
+
+    /// Declares an upsert into the partitions that meet `scope`. If it `has_deletes`, it may have to remember them.
+    pub(super) fn declare_scope(
+        &self,
+        transaction: TransactionBuilder,
+        scope: Predicate,
+        has_deletes: bool,
+    ) -> TransactionBuilder {
+        let transaction = transaction.read_where(self.table.name(), scope).write(self.table.name(), Operation::Update);
+        self.deleted_keys.iter().fold(transaction, |transaction, keys| keys.declare(transaction, has_deletes))
     }
 
     /// Writes the buffered records as one statement. The returned changes count keys, not rows.
@@ -194,7 +217,7 @@ impl Upserter {
     /// If this or the commit fails, call [`Self::discard`], and add the records again.
     pub async fn write(&mut self, transaction: &mut Transaction) -> Result<Changes> {
         let snapshot = transaction.snapshot(self.table.name())?;
-        self.check_declared(transaction, &snapshot)?;
+        self.check_declared(transaction, &snapshot, &locked(&self.pending).partitions)?;
         if locked(&self.pending).batches.is_empty() {
             return Ok(Changes::default());
         }
@@ -218,7 +241,8 @@ impl Upserter {
         self.fetch_unchanged_values(&snapshot).await?;
         let Decision { new_rows, ranked_deletes, old_rows, counts } = self.with_pending(Pending::decide).await?;
         if let Some(deleted_keys) = &self.deleted_keys {
-            deleted_keys.remember(transaction, &ranked_deletes).await?;
+            let deletes = futures::stream::iter(ranked_deletes).map(Ok).boxed();
+            deleted_keys.remember(transaction, deletes).await?;
         }
         let mut statement = transaction.statement(self.table.name()).await?;
         for (partition, ids) in old_rows {
@@ -285,11 +309,17 @@ impl Upserter {
         Ok(())
     }
 
-    /// Fails unless the transaction has declared an update, and a read of every partition in which the buffered keys
-    /// can have rows. A row outside the declared partitions would be missed, and its key would get a second row.
+    /// Fails unless the transaction has declared an update, and a read of every partition in which records of
+    /// `partitions` can have rows. A row outside the declared partitions would be missed, and its key would get a
+    /// second row.
     ///
     /// Also fails if the table or its key columns are not those that this upserter was created for.
-    fn check_declared(&self, transaction: &Transaction, snapshot: &Snapshot) -> Result<()> {
+    pub(super) fn check_declared(
+        &self,
+        transaction: &Transaction,
+        snapshot: &Snapshot,
+        partitions: &BTreeSet<String>,
+    ) -> Result<()> {
         let name = self.table.name();
         let view = transaction.txn.table(self.table.name())?;
         if view.definition.created != self.table.definition.created
@@ -302,9 +332,9 @@ impl Upserter {
         let declared = view.access.reads.clone().unwrap_or_default();
         let is_read =
             |partition: &String| partition_matches(&self.keys.partition_columns, partition, &declared).unwrap_or(false);
-        let is_covered = match self.scope()?.is_trivial() {
+        let is_covered = match self.keys.scope(partitions.iter())?.is_trivial() {
             true => declared.is_trivial(),
-            false => locked(&self.pending).partitions.iter().all(is_read),
+            false => partitions.iter().all(is_read),
         };
         match is_covered && view.access.operation >= Operation::Update {
             true => Ok(()),
@@ -386,7 +416,7 @@ impl Upserter {
 }
 
 /// Builds the batch that a statement's `delete` takes for rows of one partition: the partition values and the row ids.
-fn rows_to_delete(spec: &TableSpec, partition: &str, ids: &[RowId]) -> Result<RecordBatch> {
+pub(super) fn rows_to_delete(spec: &TableSpec, partition: &str, ids: &[RowId]) -> Result<RecordBatch> {
     let first = UInt32Array::from(vec![0; ids.len()]);
     let values = partition_values(&spec.partition_columns, partition)?;
     let mut columns = values.iter().map(|value| take(value, &first, None)).collect::<Result<Vec<_>, _>>()?;

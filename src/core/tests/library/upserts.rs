@@ -2,11 +2,13 @@
 //! much an upsert reads. The index of keys must give the same results as a scan, also after aborts, other writers'
 //! commits, compaction and cleaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
 use hive_acid::{Bucketing, KeyScope, UpsertSettings, Upserter};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use crate::fixture::{Fixture, definition, longs, partitioned, table_of};
 
@@ -148,6 +150,74 @@ async fn an_index_agrees_with_a_map_over_many_batches() {
     let mut lines = Vec::from_iter(model.iter().map(|(id, (at, value))| format!("{id} {at} {value}")));
     lines.sort();
     assert_eq!(fixture.lines().await, lines);
+}
+
+/// Neither the records nor their keys fit in the fixture's write memory. The keys come in no order and about three
+/// times each, and move between partitions. The second upsert meets the rows and the remembered deletes of the first.
+#[tokio::test]
+async fn a_bulk_upsert_beyond_the_write_memory_agrees_with_a_map_and_is_one_statement() {
+    let fixture = Fixture::new(partitioned("id bigint, at bigint, value bigint")).await;
+    let mut settings = keyed_by_id(Some("at"));
+    settings.scope = Some(KeyScope::Table);
+    let mut rng = StdRng::seed_from_u64(23);
+    let mut model: BTreeMap<i64, [i64; 4]> = BTreeMap::new();
+    let mut deleted_at: BTreeMap<i64, i64> = BTreeMap::new();
+    for round in 0..2_i64 {
+        let record = |n: i64| -> [i64; 4] {
+            let value = if rng.random_bool(0.2) { -1 } else { n };
+            [rng.random_range(0..3000_i64) + 500 * round, rng.random_range(0..4), value, rng.random_range(0..2)]
+        };
+        let records = Vec::from_iter((0..9000).map(record));
+        let before = model.clone();
+        let mut changed = BTreeSet::new();
+        for &record in &records {
+            let [id, at, value, _] = record;
+            match model.get(&id).map(|row| row[1]) {
+                Some(newer) if newer > at => continue,
+                None if deleted_at.get(&id).is_some_and(|&newer| newer > at) => continue,
+                _ if value < 0 => {
+                    model.remove(&id);
+                    deleted_at.insert(id, at);
+                }
+                _ => _ = model.insert(id, record),
+            }
+            changed.insert(id);
+        }
+        let count = |had_row: bool, has_row: bool| {
+            let keys = changed.iter();
+            keys.filter(|&id| before.contains_key(id) == had_row && model.contains_key(id) == has_row).count() as u64
+        };
+
+        let mut upserter = fixture.table.upserter(&settings).await.unwrap().bulk();
+        for records in records.chunks(700) {
+            let deletes = BooleanArray::from(Vec::from_iter(records.iter().map(|record| record[2] < 0)));
+            upserter.add(&table_of(["id", "at", "value", "p"], records), Some(&deletes)).await.unwrap();
+        }
+        let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+        let changes = upserter.write(&mut transaction).await.unwrap();
+        upserter.commit(transaction).await.unwrap();
+        assert_eq!(
+            [changes.inserted, changes.updated, changes.deleted],
+            [count(false, true), count(true, true), count(true, false)]
+        );
+        let mut lines = Vec::from_iter(model.values().map(|[id, at, value, p]| format!("{id} {at} {value} {p}")));
+        lines.sort();
+        assert_eq!(fixture.lines().await, lines, "in round {round}");
+    }
+    let names = std::fs::read_dir(fixture.path().join("p=0")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().starts_with("delta_")).count(), 2);
+}
+
+#[tokio::test]
+async fn a_bulk_upsert_that_has_refused_records_can_be_neither_written_nor_committed() {
+    let fixture = Fixture::new(partitioned("id bigint")).await;
+    let mut upserter = fixture.table.upserter(&keyed_by_id(None)).await.unwrap().bulk();
+    upserter.add(&table_of(["id", "p"], &[[1, 1]]), None).await.unwrap();
+    let mut transaction = upserter.declare(fixture.warehouse.transaction()).unwrap().begin().await.unwrap();
+    let keyless = RecordBatch::try_from_iter([("p", longs([1]))]).unwrap();
+    assert!(upserter.add(&keyless, None).await.unwrap_err().to_string().contains("part of the key"));
+    assert!(upserter.write(&mut transaction).await.unwrap_err().to_string().contains("has failed"));
+    assert!(upserter.commit(transaction).await.is_err() && fixture.lines().await.is_empty());
 }
 
 #[tokio::test]
