@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use crate::fixtures::Fixture;
-use crate::sandbox::{Sandbox, files};
+use crate::sandbox::{Sandbox, files, json_lines};
 
 /// Copies the named fixture to the directory `rescued`, and registers it as the table `t`.
 fn register(name: &str, flags: &[&str]) -> (Sandbox, Fixture) {
@@ -39,6 +39,36 @@ fn new_writes_go_above_the_old_ones_and_into_hives_buckets() {
     let id_and_bucket = |row: &Value| (row["id"].clone(), row["row__id"]["bucketid"].clone());
     assert_eq!(copies.iter().map(id_and_bucket).collect::<Vec<_>>(), old.iter().map(id_and_bucket).collect::<Vec<_>>());
     assert_eq!(copies[0]["row__id"]["writeid"], 5);
+}
+
+/// Runs a major compaction of `t` in which no stripe is too small to be copied, and returns the number of copied rows.
+fn copied_rows(sandbox: &Sandbox) -> u64 {
+    sandbox.sql("ALTER TABLE t SET TBLPROPERTIES ('orc.stripe.size' = '8')");
+    let report = json_lines(&sandbox.ok(&["compact", "t", "--major", "--verify", "full", "--format", "jsonl"]));
+    report.iter().map(|partition| partition["copied_rows"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn a_compaction_copies_the_unchanged_stripes_of_each_hive() {
+    // Each file has one stripe. These are the rows in Hive 2's base, all live rows of Hive 3, and the rows in the delta
+    // of Hive 4, whose base has a deleted row.
+    for (name, unchanged) in [("hive-2.3-upgradable", 3), ("hive-3.1-partitioned", 3), ("hive-4.1-compacted", 2)] {
+        let (sandbox, fixture) = register(name, &[]);
+        assert_eq!(copied_rows(&sandbox), unchanged, "{name}");
+        assert_eq!(sandbox.scan(&["t", "--row-ids"]), fixture.answer, "{name}");
+        sandbox.ok(&["check", "t"]);
+    }
+}
+
+#[test]
+fn a_compaction_copies_no_stripe_that_has_the_columns_in_another_order() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE source (a int, b int); INSERT INTO source VALUES (1, 2)");
+    sandbox.copy(&sandbox.path("w/source"), "rescued");
+    sandbox.ok(&["register", "t", "rescued", "--schema", "b int, a int", "--snapshot", "1"]);
+    sandbox.sql("ALTER TABLE t SET TBLPROPERTIES ('orc.force.positional.evolution' = 'false')");
+    assert_eq!(copied_rows(&sandbox), 0);
+    assert_eq!(sandbox.scan(&["t"]), [json!({"a": 1, "b": 2})]);
 }
 
 #[test]

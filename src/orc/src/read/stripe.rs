@@ -71,7 +71,7 @@ impl Stripe {
     }
 
     /// Returns the name of the writer's time zone, if the stripe records one.
-    pub(super) fn time_zone(&self) -> Option<&str> {
+    pub(crate) fn time_zone(&self) -> Option<&str> {
         self.layout.time_zone.as_deref()
     }
 

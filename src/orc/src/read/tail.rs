@@ -184,6 +184,11 @@ impl FileTail {
         }
     }
 
+    /// Whether the footer has the id of the ORC implementation that wrote it, as it does from ORC 1.5 on (ORC-202).
+    pub(crate) fn has_writer_id(&self) -> bool {
+        self.footer.writer.is_some()
+    }
+
     /// Returns the value of `name` in the user metadata. If the name is repeated, the last value counts.
     pub fn user_metadata(&self, name: &str) -> Option<&[u8]> {
         self.footer.metadata.iter().rfind(|item| item.name() == name.as_bytes()).map(proto::UserMetadata::value)

@@ -1,17 +1,18 @@
 //! Copies the ORC stripes in which no row has changed, so that the cost of a compaction follows the changes.
 //!
-//! A stripe is copied byte for byte if none of its rows is deleted, replaced or aborted, and if it was encoded with the
-//! settings of the output, whose footer speaks for every stripe. `worker` merges the other rows, and puts each copied
-//! stripe in its place among them.
+//! A stripe is copied byte for byte if none of its rows is deleted, replaced or aborted, and if the output's footer
+//! describes it correctly, which the ORC writer decides. `worker` merges the other rows, and puts each copied stripe in
+//! its place among them. The row ids of a copied stripe are decoded, so `hive.acid.key.index` and `hive.acid.stats`
+//! never come from the input, where Hive has written wrong ones.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hive_acid_common::{Error, Result};
-use hive_acid_orc::{Stripe, StripeInfo};
+use hive_acid_common::{At, Error, Result};
+use hive_acid_orc::{FileTail, ReadOptions, Stripe, StripeInfo};
 use hive_acid_storage::Storage;
 
-use crate::events::Events;
+use crate::events::{Events, header_projection, row_columns};
 use crate::layout::RowId;
 use crate::layout::names::DirectoryKind;
 use crate::maintenance::merge::input::Input;
@@ -20,6 +21,7 @@ use crate::scan::file_read::FileRead;
 use crate::scan::files::DataFile;
 use crate::scan::read::Reading;
 use crate::scan::source::{Source, StripeNumbers, allowed_operations, checked};
+use crate::scan::stripes::Request;
 use crate::scan::visibility::Visibility;
 use crate::table::AcidFormat;
 use crate::write::EventFile;
@@ -73,7 +75,7 @@ impl Copies {
         for file in files {
             let mut open = file.orc.open(&copies.storage);
             let tail = file.orc.tail(&mut open)?;
-            if !output.encoder().writes_like(&tail) {
+            if !output.encoder().writes_like(&tail) || !has_columns_of_table(&tail, reading).at(&file.orc.location)? {
                 continue;
             }
             if copies.changed.is_none() && !versions.is_empty() {
@@ -85,7 +87,7 @@ impl Copies {
                     && visibility.is_whole(&tail, number, allowed_operations(file), &reading.write_ids)
                     && let stripe = open.stripe(&tail, number)?
                     && output.encoder().can_copy(&stripe)
-                    && let Some(keys) = copies.keys(file, info)?.next().transpose()?
+                    && let Some(keys) = copies.keys(file, info, 1)?.next().transpose()?
                 {
                     copies.waiting.push_back(UnchangedStripe {
                         file: file.clone(),
@@ -111,12 +113,34 @@ impl Copies {
         Ok(rows)
     }
 
-    /// Reads the keys of a stripe's live rows. Each row is checked, whatever the stripe's statistics say.
-    fn keys(&self, file: &DataFile, stripe: &StripeInfo) -> Result<impl Iterator<Item = Result<Events>> + use<>> {
+    /// Reads the keys of a stripe's events, `batch_rows` at a time.
+    ///
+    /// The stripe was chosen by its statistics. If its keys show that not every row is live, the read fails, since a
+    /// copy would bring a deleted or aborted row back.
+    fn keys(
+        &self,
+        file: &DataFile,
+        stripe: &StripeInfo,
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<Events>> + use<>> {
+        let mut open = file.orc.open(&self.storage);
+        let tail = file.orc.tail(&mut open)?;
+        let mut options = ReadOptions::default();
+        options.batch_rows = batch_rows;
+        let projection = header_projection(tail.schema())?;
+        let request = Request { range: stripe.range.clone(), ..Request::whole(projection, options) };
+
+        let visibility = Visibility { after: file.after, deleted: self.changed.clone() };
+        let reading = Arc::clone(&self.keys_only);
         let file = file.clone();
-        let deleted = self.changed.clone();
-        let read = FileRead { range: stripe.range.clone(), deleted, ..FileRead::whole(file.clone()) };
-        Ok(read.events(&self.storage, &self.keys_only)?.map(move |keys| checked(keys?, &file)))
+        Ok(open.batches(tail, request).map(move |batch| -> Result<Events> {
+            let keys = Events::new(batch?.rows.columns(), Vec::new()).at(&file.orc.location)?;
+            if visibility.of(&keys, &reading.write_ids).count_set_bits() < keys.len() {
+                let message = "cannot copy a stripe into the compaction: its statistics do not match its events";
+                return Err(Error::damaged(message).at(&file.orc.location));
+            }
+            checked(keys, &file)
+        }))
     }
 
     /// Returns the number of rows in the stripes that are still to be copied.
@@ -130,29 +154,21 @@ impl Copies {
     }
 
     /// Copies the next stripe, and passes the keys of its events to `each`.
-    ///
-    /// The stripe was chosen by its statistics. If its keys then show that not every row is live, the copy fails, since
-    /// it would bring a deleted or aborted row back.
     pub fn copy_next(&mut self, output: &mut EventFile, mut each: impl FnMut(&Events)) -> Result<()> {
         let Some(UnchangedStripe { file, stripe, info, .. }) = self.waiting.pop_front() else { return Ok(()) };
         let mut open = file.orc.open(&self.storage);
-        let mut rows = 0;
-        let keys = self.keys(&file, &info)?.inspect(|keys| {
-            keys.iter().for_each(&mut each);
-            rows += keys.as_ref().map_or(0, |keys| keys.len() as u64);
-        });
+        let keys = self.keys(&file, &info, ReadOptions::default().batch_rows)?;
+        let keys = keys.inspect(|keys| keys.iter().for_each(&mut each));
         let starts = info.range.clone().step_by(COPY_BYTES as usize);
-        output.copy_stripe(
-            &stripe,
-            keys,
-            starts.map(|start| open.read(start..info.range.end.min(start + COPY_BYTES))),
-        )?;
-        match rows == info.rows {
-            true => Ok(()),
-            false => {
-                let message = "cannot copy a stripe into the compaction: its statistics do not match its events";
-                Err(Error::damaged(message).at(&file.orc.location))
-            }
-        }
+        output.copy_stripe(&stripe, keys, starts.map(|start| open.read(start..info.range.end.min(start + COPY_BYTES))))
     }
+}
+
+/// Whether the file holds events, and a read finds each of the table's columns there at the same position and with the
+/// same type. The columns' names may differ, as they do between Hive 2's bases and ours.
+fn has_columns_of_table(tail: &FileTail, reading: &Reading) -> Result<bool> {
+    let Some(stored) = row_columns(tail.schema()) else { return Ok(false) };
+    let table = &reading.spec.columns;
+    let has_same_types = stored.iter().map(|column| &column.ty).eq(table.iter().map(|column| &column.ty));
+    Ok(has_same_types && reading.positions_in(stored)?.into_iter().eq((0..table.len()).map(Some)))
 }
