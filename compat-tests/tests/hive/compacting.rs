@@ -13,12 +13,12 @@ use hive_acid::conformance::{Call, Faults, Hook};
 use hive_acid::{
     Address, CompactOptions, Compaction, CompactionKind, Compactor, CompactorOptions, Operation, Settings, Warehouse,
 };
-use hive_acid_suite::compare::vectorized;
+use hive_acid_suite::compare::{assert_same, vectorized};
 use hive_acid_suite::hive::{Generation, Hive};
 use serde_json::{Value, json};
 
 use crate::judge::Workspace;
-use crate::probes::{assert_has, create_table_with_row, entries, error_of, hive_count};
+use crate::probes::{assert_has, create_table_with_row, entries, error_of, hive_count, play};
 use crate::scenario::Scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -42,6 +42,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("timed-out-compaction", "one that has timed out publishes nothing, and the next works", timed_out)
             .differs_on("2.3 4.1"),
         scenario("idle-pass", "an idle pass of the service lists no files", idle_pass).differs_on("2.3"),
+        scenario("hives-stripes", "unchanged stripes that Hive wrote are copied too", hives_stripes).long(),
     ]
 }
 
@@ -317,4 +318,64 @@ fn idle_pass(workspace: &mut Workspace) {
     assert_eq!([touches_storage(workspace), touches_storage(workspace)], [true, false]);
     workspace.hive.sql("INSERT INTO t VALUES (1, 'more')");
     assert_eq!([touches_storage(workspace), touches_storage(workspace)], [true, false]);
+}
+
+/// Proves that we copy the unchanged stripes of a base that Hive wrote, and that Hive then reads the same rows and ids
+/// from a file in which its stripes alternate with ours, also under splits and filters, and can compact that file.
+fn hives_stripes(workspace: &mut Workspace) {
+    // Hive 2.3 does not find a named column in a file of events, and so writes no bloom filter for it.
+    let filters =
+        if workspace.generation() == Generation::Hive2 { "" } else { ", 'orc.bloom.filter.columns' = 'id,s'" };
+    let insert = "hive INSERT INTO t SELECT n, n % 3 = 0, cast(n % 100 AS tinyint), cast(n AS smallint), \
+        if(n % 7 = 0, NULL, n * 7919L), cast(n / 4 AS float), n / 8, cast(n / 4 AS decimal(9,2)), \
+        cast(n / 8 AS decimal(38,10)), concat('é', n), cast(n % 10 AS string), 'ab', cast(concat('b', n) AS binary), \
+        cast(day AS date), cast(concat(day, ' 01:02:03.004') AS timestamp), array(n, 1), map('k', n), \
+        named_struct('x', n, 'y', 'text'), 'new' \
+        FROM (SELECT n, if(n = 0, '1000-03-01', cast(date_add('2000-01-01', n) AS string)) AS day FROM numbers) dated";
+    // Hive ends a stripe after about 5,000 rows at the earliest. The first has the old date, and the third the update.
+    let history = format!(
+        "set hive.cbo.enable false
+        set hive.vectorized.execution.enabled false
+        hive CREATE TABLE t (id int, b boolean, ti tinyint, si smallint, bi bigint, f float, d double, \
+            de decimal(9,2), wide decimal(38,10), s string, v varchar(5), c char(4), bin binary, day date, \
+            ts timestamp, a array<int>, m map<string,int>, st struct<x:int,y:string>, note string) \
+            CLUSTERED BY (id) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true', \
+            'orc.stripe.size' = '4096', 'orc.row.index.stride' = '1000'{filters})
+        numbers 16000
+        {insert} WHERE n = 0
+        {insert} WHERE n > 0
+        hive-compacts t major
+        hive-cleans
+        ours UPDATE t SET note = 'changed' WHERE id = 12000"
+    );
+    play(workspace, &history);
+    let answer = |workspace: &mut Workspace| workspace.hive_rows("t", None, true, &vectorized(false));
+    let before = answer(workspace);
+
+    let table = workspace.name("t").to_string();
+    let report = workspace.run(&["compact", &table, "--major", "--verify", "full", "--format", "jsonl"]);
+    let copied_rows = serde_json::from_str::<Value>(&report).unwrap()["copied_rows"].as_u64().unwrap();
+    assert!((5000..16_000).contains(&copied_rows), "{report}");
+    assert_same(&answer(workspace), &before, "Hive's answer has changed");
+
+    play(
+        workspace,
+        "run clean $db.t
+        run check $db.t
+        same t 3 where id IN (1, 7001, 15999)
+        same t 4 where s IN ('é1', 'é7001', 'é12001', 'é15999')
+        set mapreduce.input.fileinputformat.split.maxsize 50000
+        set hive.exec.orc.split.strategy ETL
+        same t 16000
+        same t 401 where id BETWEEN 4900 AND 5300
+        same t 2 where de IN (0.50, 1750.25)
+        same t 1 where day = DATE '2019-03-02'
+        same t 1 where day < DATE '1582-01-01'
+        same t 1 where ts = '2019-03-02 01:02:03.004'
+        same t 1 where note = 'changed'
+        hive DELETE FROM t WHERE id IN (1, 7000, 15999)
+        same t 15997
+        hive-compacts t major
+        unchanged t",
+    );
 }
