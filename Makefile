@@ -109,7 +109,7 @@ endif
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (ONLY="orc hiveql" for some)
 	fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
-bench: images ## Run us beside Hive, Trino and ORC C++, and write docs/performance.md (ONLY="scans v1" for a part)
+bench: images ## Run us beside Hive, Trino, ClickHouse and DuckDB, and write docs/performance.md (ONLY="scans duckdb" for parts)
 	setup/with-docker compat-tests/bench/run $(if $(ONLY),--only $(ONLY))
 
 dist: ## Build an archive and a wheel in dist/ that need only glibc 2.17

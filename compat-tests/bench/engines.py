@@ -1,6 +1,7 @@
-"""Starts and drives the engines that the benchmark measures: our programs, Hive and Trino. It also starts Kafka.
+"""Starts and drives the engines that the benchmark measures: our programs, Hive and Trino.
 
-Hive and Kafka run from the test suite's images, and Trino from a conda environment. All listen on loopback.
+Hive, HDFS and Kafka run from the test suite's images, and Trino from a conda environment. All listen on
+loopback.
 """
 
 import json
@@ -19,6 +20,8 @@ from measure import Cost, measure_program, measure_request
 
 Rows = list[list[Any]]
 
+# How long a container may take until it is ready.
+START_SECONDS = 300
 # The judge's image is tuned to start fast. These JVM flags override that, so that Hive runs at full speed.
 HIVE_JVM = "-Xms3g -Xmx3g -Xmn1g -XX:TieredStopAtLevel=4"
 # With these settings, Hive reads the files with its vectorized reader, and neither uses nor gathers statistics.
@@ -31,6 +34,12 @@ HIVE_SETTINGS = {
 }
 
 
+def rows_of(cost: Cost) -> Rows:
+    """Returns the rows of a run that printed JSON Lines, in which a row is an object or an array."""
+    rows = map(json.loads, cost.output.splitlines())
+    return [list(row.values()) if isinstance(row, dict) else row for row in rows]
+
+
 @dataclass(frozen=True)
 class Ours:
     """Our release build. `place` is a Metastore's URI or an embedded warehouse's directory."""
@@ -38,23 +47,32 @@ class Ours:
     build: Path
     place: str
     prefix: tuple[str, ...] = ()
+    auto_compaction: bool = False
 
     def under(self, *prefix: str) -> "Ours":
         """Returns a copy that runs each program under a wrapper command, such as `taskset` or `prlimit`."""
         return replace(self, prefix=prefix)
 
     def command(self, *arguments: str | Path) -> list[str | Path]:
-        flags = ["--metastore"] if self.place.startswith("thrift://") else ["--no-auto-compaction", "--warehouse"]
+        embedded = ["--warehouse"] if self.auto_compaction else ["--no-auto-compaction", "--warehouse"]
+        flags = ["--metastore"] if self.place.startswith("thrift://") else embedded
         return [*self.prefix, self.build / "hive-acid", *flags, self.place, *arguments]
 
     def run(self, *arguments: str | Path) -> Cost:
         return measure_program(self.command(*arguments))
 
     def sql(self, sql: str) -> Rows:
-        with_names = self.run("sql", "--format", "jsonl", sql).output.splitlines()
-        return [list(json.loads(line).values()) for line in with_names]
+        return rows_of(self.timed(sql))
 
-    def scan(self, table: str, *columns: str) -> Cost:
+    def timed(self, sql: str) -> Cost:
+        """Measures a script, whose rows `rows_of` reads from the result."""
+        return self.run("sql", "--format", "jsonl", sql)
+
+    def scan(self, table: str) -> Cost:
+        """Measures `hive-acid scan --format arrow`, with its output discarded."""
+        return measure_program(self.command("scan", table, "--format", "arrow"), discard_output=True)
+
+    def count_values(self, table: str, *columns: str) -> Cost:
         """Measures a scan to Arrow by the example `count_values`, which prints the counts of rows and of values."""
         return measure_program([*self.prefix, self.build / "examples/count_values", self.place, table, *columns])
 
@@ -101,19 +119,24 @@ def free_ports(count: int) -> list[str]:
 
 
 @contextmanager
-def start_container(tag: str, name: str, directory: Path, *arguments: str) -> Iterator[tuple[int, list[str]]]:
+def start_container(
+    tag: str, name: str, directory: Path, *arguments: str, variables: Sequence[str] = ()
+) -> Iterator[tuple[int, list[str]]]:
     """Runs a container for the duration of the block. Yields its process id, and the words after `NAME ready`."""
-    directory.mkdir()
+    directory.mkdir(exist_ok=True)
     container = docker(
         *["run", "--detach", "--network", "host", "--user", f"{os.getuid()}:{os.getgid()}"],
         *["--volume", f"{directory}:{directory}", "--volume", "/etc/passwd:/etc/passwd:ro"],
-        *(["--env", f"_JAVA_OPTIONS={HIVE_JVM}", "--env", "NO_SHORTCUTS=1"] if name == "judge" else []),
+        *[f"--env={variable}" for variable in variables],
         *[f"hive-acid-judge:{tag}", str(directory), *arguments],
     )
     try:
+        deadline = time.monotonic() + START_SECONDS
         while f"{name} ready" not in (log := docker("logs", container)):
-            if docker("inspect", "--format", "{{.State.Running}}", container) != "true":
-                raise RuntimeError(f"{name} {tag} did not start: {log}")
+            is_running = docker("inspect", "--format", "{{.State.Running}}", container) == "true"
+            if not is_running or time.monotonic() > deadline:
+                logs = subprocess.run(["docker", "logs", container], check=False, capture_output=True, text=True)
+                raise RuntimeError(f"{name} {tag} did not start: {logs.stdout[-3000:]}\n{logs.stderr[-3000:]}")
             time.sleep(0.5)
         yield int(docker("inspect", "--format", "{{.State.Pid}}", container)), log.partition(f"{name} ready")[2].split()
     finally:
@@ -122,8 +145,9 @@ def start_container(tag: str, name: str, directory: Path, *arguments: str) -> It
 
 @contextmanager
 def start_hive(generation: str, directory: Path, build: Path) -> Iterator[Hive]:
+    variables = [f"_JAVA_OPTIONS={HIVE_JVM}", "NO_SHORTCUTS=1"]
     with (
-        start_container(generation, "judge", directory) as (pid, ports),
+        start_container(generation, "judge", directory, variables=variables) as (pid, ports),
         socket.create_connection(("127.0.0.1", int(ports[1]))) as session,
     ):
         ours = Ours(build, f"thrift://127.0.0.1:{ports[0]}")
@@ -162,7 +186,8 @@ class Trino:
             request = urllib.request.Request(page["nextUri"], headers=headers)
 
     def timed(self, sql: str) -> Cost:
-        return measure_request(self.pid, lambda: self.sql(sql))
+        """Measures a query, whose rows `rows_of` reads from the result."""
+        return measure_request(self.pid, lambda: "\n".join(map(json.dumps, self.sql(sql))))
 
 
 def write_lines(path: Path, lines: Sequence[str]) -> None:
@@ -171,18 +196,21 @@ def write_lines(path: Path, lines: Sequence[str]) -> None:
 
 
 @contextmanager
-def start_trino(prefix: Path, directory: Path, metastore: str) -> Iterator[Trino]:
+def start_trino(prefix: Path, directory: Path, metastore: str, heap_gib: int = 3) -> Iterator[Trino]:
     """Runs Trino on a Metastore for the duration of the block. `prefix` is the conda environment that has Trino."""
     home = next(prefix.glob("**/plugin/hive")).parents[1]
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
     node = ["node.environment=bench", "node.bind-ip=127.0.0.1", "node.internal-address=127.0.0.1"]
     server = ["coordinator=true", f"http-server.http.port={port}", f"discovery.uri={url}"]
+    # Trino keeps 30% of its heap free. By default it also lets a query have only 30%, and not the rest.
+    server.append(f"query.max-memory-per-node={heap_gib * 1024 * 2 // 3}MB")
     write_lines(directory / "etc/config.properties", [*node, *server, "http-server.log.enabled=false"])
     write_lines(directory / "etc/catalog/hive.properties", ["connector.name=hive", f"hive.metastore.uri={metastore}"])
     (directory / "plugin").mkdir()
     (directory / "plugin/hive").symlink_to(home / "plugin/hive")
-    flags = ["-Xms3g", "-Xmx3g", "-XX:+UseG1GC", "-XX:G1HeapRegionSize=32M", "-Djdk.attach.allowAttachSelf=true"]
+    heap = [f"-Xms{heap_gib}g", f"-Xmx{heap_gib}g"]
+    flags = [*heap, "-XX:+UseG1GC", "-XX:G1HeapRegionSize=32M", "-Djdk.attach.allowAttachSelf=true"]
     command = [str(prefix / "bin/java"), *flags, "-Dconfig=etc/config.properties", "-cp", f"{home}/lib/*"]
     with (directory / "log").open("w") as log:
         java = subprocess.Popen([*command, "io.trino.server.TrinoServer"], cwd=directory, stdout=log, stderr=log)

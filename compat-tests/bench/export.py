@@ -6,11 +6,11 @@ The table is `deltas`, which `speed.Comparison` prepares.
 import shutil
 from functools import partial
 
-from engines import Hive
+from engines import Hive, Ours
 from lineitem import check_same, digest
 from measure import Cost, measure_in_turn
 from report import US
-from speed import WRITE_RUNS, Comparison, peers
+from speed import WRITE_RUNS, Comparison, peers, two_cores
 
 WORK = "Export to Parquet"
 
@@ -18,18 +18,21 @@ WORK = "Export to Parquet"
 def to_parquet(comparison: Comparison) -> None:
     """Compares the exports. Our time includes reading the files back and comparing their checksums."""
 
-    def by_us() -> Cost:
+    def by_us(ours: Ours) -> Cost:
         comparison.hive_3.sql("DROP TABLE IF EXISTS by_us")
         shutil.rmtree(comparison.hive_3.warehouse / "by_us", ignore_errors=True)
-        return comparison.ours.run("migrate", "deltas", "by_us", "--to", "parquet")
+        return ours.run("migrate", "deltas", "by_us", "--to", "parquet")
 
     def by_hive(hive: Hive) -> Cost:
         hive.sql("DROP TABLE IF EXISTS by_hive")
         stored = "STORED AS PARQUET TBLPROPERTIES ('parquet.compression' = 'SNAPPY', 'transactional' = 'false')"
         return hive.timed(f"CREATE TABLE by_hive {stored} AS SELECT * FROM deltas")
 
-    costs = measure_in_turn({US: by_us, **{hive.name: partial(by_hive, hive) for hive in comparison.hives}}, WRITE_RUNS)
+    hives = {hive.name: partial(by_hive, hive) for hive in comparison.hives}
+    contenders = {US: partial(by_us, comparison.ours), **hives}
+    costs = measure_in_turn(contenders, WRITE_RUNS, fewer=comparison.write_runs_of_hives)
     theirs = {hive.name: hive.sql(digest("by_hive")) for hive in comparison.hives}
     check_same({US: comparison.hive_3.sql(digest("by_us")), **theirs})
     comparison.report.compare(WORK, costs)
     comparison.report.faster(WORK, peers(costs), costs[US], 3, cpu_only=True)
+    two_cores("export", by_us, comparison.ours, WRITE_RUNS, comparison.report)

@@ -36,9 +36,10 @@ def memory_by_scale(ours: Ours, directory: Path, report: Report) -> None:
         load = ours.run("load", "t", parquet)
         shutil.rmtree(parquet.parent)
         lineitem.add_deltas(ours, "t")
-        scan = measure_in_turn({"scan": partial(ours.scan, "t")}, 5, warm_ups=0)["scan"]
+        scan = measure_in_turn({"scan": partial(ours.scan, "t")}, 3, warm_ups=0)["scan"]
+        before = ours.sql("SELECT count(*) FROM t")
         compaction = ours.run("compact", "t", "--major")
-        check_same({"before": rows_in(scan), "after": rows_in(ours.scan("t"))})
+        check_same({"before": before, "after": ours.sql("SELECT count(*) FROM t")})
         ours.sql("DROP TABLE t")
         return {"scan": scan.peak_mib, "load": load.peak_mib, "compaction": compaction.peak_mib}
 
@@ -46,8 +47,8 @@ def memory_by_scale(ours: Ours, directory: Path, report: Report) -> None:
     large = peaks(10)
     for work, peak in small.items():
         measured = f"{peak:.0f} MiB; {large[work] / peak:.2f}×"
-        met = peak < 512 and large[work] <= min(1.2 * peak, 512)
-        report.add(f"Memory of a {work}", "under 512 MiB; at most 1.2× at scale 10", measured, met=met)
+        met = max(peak, large[work]) < 256 and large[work] <= 1.2 * peak
+        report.add(f"Memory of a {work}", "under 256 MiB; at most 1.2× at scale 10", measured, met=met)
 
 
 def many_deletes(ours: Ours, directory: Path, report: Report) -> None:
@@ -57,9 +58,9 @@ def many_deletes(ours: Ours, directory: Path, report: Report) -> None:
     ours.sql("CREATE TABLE t (id bigint); INSERT INTO t SELECT a.n * 10000 + b.n FROM numbers a CROSS JOIN numbers b")
     # Every other row is deleted, so that no two deleted rows are neighbours and the deletes form no runs.
     ours.sql("DELETE FROM t WHERE id % 2 = 0")
-    scan = ours.scan("t")
+    scan = ours.count_values("t")
     compaction = ours.run("compact", "t", "--major")
-    check_same({"before": rows_in(scan), "after": rows_in(ours.scan("t")), "left": [[50_000_000]]})
+    check_same({"before": rows_in(scan), "after": rows_in(ours.count_values("t")), "left": [[50_000_000]]})
     ours.sql("DROP TABLE t")
     measured = f"scan {scan.peak_mib:.0f} MiB, compaction {compaction.peak_mib:.0f} MiB"
     report.add("50 million delete events", "under 256 MiB", measured, met=max(scan.peak_mib, compaction.peak_mib) < 256)
@@ -81,9 +82,10 @@ def many_deltas(ours: Ours, directory: Path, report: Report) -> None:
             for n in range(count)
         ]
         warehouse.sql("; ".join(["CREATE TABLE t (id int)", *writes]))
-        check_same({"scan": rows_in(warehouse.scan("t")), "written": [[count // 5 * 7]]})
+        check_same({"scan": rows_in(warehouse.count_values("t")), "written": [[count // 5 * 7]]})
     scans = measure_in_turn(
-        {str(count): partial(warehouse.under(*FEW_FILES).scan, "t") for count, warehouse in warehouses.items()}, 5
+        {str(count): partial(warehouse.under(*FEW_FILES).count_values, "t") for count, warehouse in warehouses.items()},
+        5,
     )
     compactions = measure_in_turn({str(count): partial(compact_a_copy, count) for count in warehouses}, 5)
     scan, compaction = (costs["1000"].wall / costs["250"].wall for costs in (scans, compactions))
@@ -104,9 +106,9 @@ def many_partitions(hive: Hive, directory: Path, report: Report) -> None:
         loads[count] = ours.run("load", f"p{count}", rows)
     calls.append(relay.calls)
     relay.calls = 0
-    check_same({"scan": rows_in(ours.scan("p10000")), "loaded": [[10_000]]})
+    check_same({"scan": rows_in(ours.count_values("p10000")), "loaded": [[10_000]]})
     calls.append(relay.calls)
-    scans = measure_in_turn({str(count): partial(ours.scan, f"p{count}") for count in loads}, 3)
+    scans = measure_in_turn({str(count): partial(ours.count_values, f"p{count}") for count in loads}, 3)
     scan = scans["10000"].wall / scans["2500"].wall
     load = loads[10_000].wall / loads[2500].wall
     measured = f"load {load:.1f}×, scan {scan:.1f}× the time of 2,500; {calls[0]} and {calls[1]} Metastore calls"
@@ -120,7 +122,7 @@ def write_memory(ours: Ours, directory: Path, report: Report) -> None:
     def load(rows: int, limit: int) -> float:
         ours.sql("CREATE TABLE t (id bigint, text string) PARTITIONED BY (p int)")
         peak = ours.run("load", "t", directory / f"{rows}.csv", "--write-memory", f"{limit}M").peak_mib
-        check_same({"scan": rows_in(ours.scan("t")), "loaded": [[rows]]})
+        check_same({"scan": rows_in(ours.count_values("t")), "loaded": [[rows]]})
         ours.sql("DROP TABLE t")
         return peak
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
@@ -25,34 +26,56 @@ COLUMNS = {
     **dict.fromkeys(["l_shipdate", "l_commitdate", "l_receiptdate"], "date"),
     **dict.fromkeys(["l_shipinstruct", "l_shipmode", "l_comment"], "string"),
 }
+SCHEMA = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
 DELTAS = 10
 
 
-def generate(directory: Path, scale: int) -> Path:
-    """Generates the rows as one Parquet file, in the order of l_orderkey, and returns its path."""
+@dataclass(frozen=True)
+class Changes:
+    """The changes that `add_deltas` makes to a table.
+
+    `group` is an expression that scatters the rows over 200 groups. Each merge deletes one group, and adds 1 to `column`
+    in the next two.
+    """
+
+    group: str
+    column: str
+
+    def applied_to(self, source: str) -> str:
+        """Returns a query in DuckDB's dialect for the rows of `source` as they are after all the merges."""
+        is_changed = f"{self.group} < {3 * DELTAS}"
+        updated = f"CAST({self.column} + if({is_changed}, 1, 0) AS {MONEY}) AS {self.column}"
+        return f"SELECT * REPLACE ({updated}) FROM {source} WHERE NOT ({is_changed} AND {self.group} % 3 = 0)"
+
+
+CHANGES = Changes("(l_partkey + 7 * l_linenumber + l_orderkey) % 200", "l_quantity")
+
+
+def generate(directory: Path, scale: int, table: str = "lineitem") -> Path:
+    """Generates a table of TPC-H as one Parquet file, in the order of its key, and returns the file's path."""
     generator = Path(sys.executable).with_name("tpchgen-cli")
-    arguments = ["parquet", "--scale-factor", str(scale), "--tables", "lineitem", "--output-dir", str(directory)]
+    arguments = ["parquet", "--scale-factor", str(scale), "--tables", table, "--output-dir", str(directory)]
     subprocess.run([generator, *arguments], check=True, capture_output=True)
-    return directory / "lineitem.parquet"
+    return directory / f"{table}.parquet"
 
 
 def create(table: str, *, clause: str = "", transactional: bool = True, stripe_size: int = 64 << 20) -> str:
     """Returns the CREATE TABLE statement for lineitem in ORC. `clause` is a further clause, such as CLUSTERED BY."""
-    columns = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
     properties = f"'orc.compress' = 'ZLIB', 'orc.stripe.size' = '{stripe_size}'"
     properties += ", 'transactional' = 'true'" if transactional else ""
     kind = "TABLE" if transactional else "EXTERNAL TABLE"
     stored = f"{clause} STORED AS ORC" if transactional else f"STORED AS ORC {clause}"
-    return f"CREATE {kind} {table} ({columns}) {stored} TBLPROPERTIES ({properties})"
+    return f"CREATE {kind} {table} ({SCHEMA}) {stored} TBLPROPERTIES ({properties})"
 
 
-def add_deltas(ours: Ours, table: str, among: str = "true") -> None:
+def add_deltas(ours: Ours, table: str, among: str = "true", changes: Changes = CHANGES) -> None:
     """Runs DELTAS merges. Each updates a scattered 1% of the rows that meet `among`, and deletes another 0.5%."""
-    group = "(l_partkey + 7 * l_linenumber + l_orderkey) % 200"
+    group = changes.group
+    update = f"{changes.column} = {changes.column} + one"
     for first in range(0, 3 * DELTAS, 3):
         ours.sql(
             f"MERGE INTO {table} USING (SELECT 1 AS one) s ON {among} AND {group} BETWEEN {first} AND {first + 2} "
-            f"WHEN MATCHED AND {group} = {first} THEN DELETE WHEN MATCHED THEN UPDATE SET l_quantity = l_quantity + one"
+            f"WHEN MATCHED AND {group} = {first} THEN DELETE WHEN MATCHED THEN UPDATE SET {update}"
         )
 
 

@@ -3,6 +3,7 @@
 The numbers come from Linux's /proc and from wait4. The other modules repeat their measurements with `measure_in_turn`.
 """
 
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -10,11 +11,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 # The number of clock ticks in a second, which is the unit of the CPU times in /proc.
 TICKS = os.sysconf("SC_CLK_TCK")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,14 @@ def field(path: str, name: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
-def measure_program(arguments: Sequence[str | Path], stdin: Path = Path(os.devnull)) -> Cost:
-    """Runs and measures a program, which must succeed."""
+def measure_program(
+    arguments: Sequence[str | Path], stdin: Path = Path(os.devnull), *, discard_output: bool = False, status: int = 0
+) -> Cost:
+    """Runs and measures a program, which must exit with `status`."""
     with stdin.open() as given, tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        stdout = subprocess.DEVNULL if discard_output else output.fileno()
         start = time.perf_counter()
-        child = subprocess.Popen(arguments, stdin=given, stdout=output, stderr=errors)
+        child = subprocess.Popen(arguments, stdin=given, stdout=stdout, stderr=errors)
         # Wait without reaping the child, because its I/O counters in /proc disappear when it is reaped.
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         wall = time.perf_counter() - start
@@ -46,9 +53,31 @@ def measure_program(arguments: Sequence[str | Path], stdin: Path = Path(os.devnu
         _, child.returncode, usage = os.wait4(child.pid, 0)
         output.seek(0)
         errors.seek(0)
-        if child.returncode != 0:
-            raise RuntimeError(f"{str(arguments)[:400]} failed: {errors.read()[-2000:]}")
+        if child.returncode != status:
+            raise RuntimeError(f"{str(arguments)[:400]} exited with {child.returncode}: {errors.read()[-2000:]}")
         return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, bytes_read, output.read())
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    """Calls a function in a new Python process, and returns its result.
+
+    Linux starts a child's peak memory at its parent's, so the benchmark's process must stay small. Functions that import
+    a large library are therefore called in this way.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def measure_call(work: Callable[[], object]) -> Cost:
+    """Measures all threads of this process during `work`. The peak memory is that of the process's whole life."""
+    bytes_before = field("/proc/self/io", "rchar")
+    cpu_before = time.process_time()
+    start = time.perf_counter()
+    output = work()
+    wall = time.perf_counter() - start
+    cpu = time.process_time() - cpu_before
+    bytes_read = field("/proc/self/io", "rchar") - bytes_before
+    return Cost(cpu, wall, field("/proc/self/status", "VmHWM") / 1024, bytes_read, str(output))
 
 
 def cpu_seconds(pid: int) -> float:
@@ -83,11 +112,18 @@ def wait_until_quiet() -> None:
     print("warning: the machine is busy", file=sys.stderr)
 
 
-def measure_in_turn(contenders: Mapping[str, Callable[[], Cost]], runs: int, warm_ups: int = 1) -> dict[str, Cost]:
-    """Runs the contenders alternately. Returns the median cost of each, without warm-ups, and its last output."""
+def measure_in_turn(
+    contenders: Mapping[str, Callable[[], Cost]], runs: int, warm_ups: int = 1, fewer: Mapping[str, int] | None = None
+) -> dict[str, Cost]:
+    """Runs the contenders alternately. Returns the median cost of each, without warm-ups, and its last output.
+
+    `fewer` has a smaller number of runs for the contenders that take long.
+    """
     costs: dict[str, list[Cost]] = {name: [] for name in contenders}
-    for _ in range(warm_ups + runs):
+    for turn in range(warm_ups + runs):
         for name, run in contenders.items():
+            if turn >= warm_ups + (fewer or {}).get(name, runs):
+                continue
             wait_until_quiet()
             costs[name].append(cost := run())
             print(f"  {name}: {cost.cpu:.2f} CPU s, {cost.wall:.2f} s, {cost.peak_mib:.0f} MiB", file=sys.stderr)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import Cost
+from measure import Cost, in_new_process
 
 # Our name among the contenders of a measurement. The other contenders are called peers.
 US = "hive-acid"
@@ -18,10 +18,14 @@ END = "<!-- end -->\n"
 
 @dataclass
 class Report:
-    """One section's results: the rows of its tables of targets and of costs, and the bars of its chart."""
+    """One section's results: the rows of its tables of targets and of costs, and the bars of its chart.
+
+    `details` has further lines of Markdown, which follow those tables.
+    """
 
     targets: list[str] = field(default_factory=list)
     costs: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
     speedups: list[tuple[str, float]] = field(default_factory=list)
 
     def add(self, work: str, target: str, measured: str, *, met: bool) -> None:
@@ -43,10 +47,16 @@ class Report:
         name = min(peers, key=lambda name: peers[name].cpu)
         cpu = peers[name].cpu / ours.cpu
         wall = min(peer.wall for peer in peers.values()) / ours.wall
-        measured = f"{cpu:.1f}× {name} by CPU, {wall:.1f}× by wall time"
+        measured = f"{cpu:.2f}× {name} by CPU, {wall:.2f}× by wall time"
         goal = f"{target:g}× as fast{' by CPU' if cpu_only else ''}"
         self.add(work, goal, measured, met=cpu >= target and (cpu_only or wall >= target))
         self.speedups.append((f"{work}\nagainst {name}", cpu))
+
+    def at_most(self, work: str, cost: Cost, baseline: Cost, limit: float, baseline_name: str) -> None:
+        """Records whether `cost` has at most `limit` times the CPU time of `baseline`."""
+        cpu = cost.cpu / baseline.cpu
+        measured = f"{cpu:.2f}× by CPU, in {cost.cpu:.2f} s; {cost.wall / baseline.wall:.2f}× by wall time"
+        self.add(work, f"at most {limit:g}× the CPU of {baseline_name}", measured, met=cpu <= limit)
 
     def markdown(self) -> str:
         cpu = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
@@ -58,19 +68,22 @@ class Report:
         if self.costs:
             lines += ["", "Our medians, and each peer's as a multiple of ours:"]
             lines += ["", "| Work | | CPU | Wall time | Peak memory |", "|---|---|---|---|---|", *self.costs]
+        if self.details:
+            lines += ["", *self.details]
         return "".join(f"{line}\n" for line in lines)
 
     def publish(self, page: Path, section: str, chart: Path | None = None) -> None:
         """Replaces the text between a section's markers in `page`, and draws the chart if one is named."""
         before, begin, rest = page.read_text().partition(f"<!-- make bench: {section} -->\n")
+        if not begin:
+            raise RuntimeError(f"{page} has no marker for the section {section}")
         link = f"![CPU seconds of the best peer over ours]({chart.name})\n\n" if chart else ""
         page.write_text(before + begin + link + self.markdown() + END + rest.partition(END)[2])
         if chart:
-            self.draw(chart)
+            in_new_process(self.draw, chart)
 
     def draw(self, path: Path) -> None:
         """Saves a bar chart of the speedups."""
-        # A child process's peak memory starts at its parent's, so matplotlib is imported only after all measurements.
         from matplotlib import figure, rc_context
 
         with rc_context({"svg.fonttype": "none", "svg.hashsalt": US, "font.size": 9}):
@@ -79,7 +92,8 @@ class Report:
             names, ratios = zip(*self.speedups, strict=True)
             bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color="#2b7a9b")
             axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3)
-            axes.set(xscale="log", xlim=(1, 2 * max(ratios)), xlabel="The best peer's CPU seconds over ours")
+            limits = (min(1, 0.7 * min(ratios)), 2 * max(ratios))
+            axes.set(xscale="log", xlim=limits, xlabel="The best peer's CPU seconds over ours")
             axes.xaxis.set_major_formatter("{x:g}×")
             axes.invert_yaxis()
             axes.spines[["top", "right"]].set_visible(False)

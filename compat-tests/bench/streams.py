@@ -88,7 +88,7 @@ def latency(hive: Hive, directory: Path, report: Report) -> None:
                 if number > 0:
                     send(number)
                 next(stream.stdout or iter([]))
-                rows = ours.scan("fresh").output.split()[0]
+                rows = ours.count_values("fresh").output.split()[0]
                 delays.append(time.perf_counter() - start)
                 check_same({"read": [[rows]], "sent": [[number + 1]]})
     # The first delay is left out, because it includes the stream's start.
