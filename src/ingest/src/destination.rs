@@ -1,7 +1,7 @@
 //! Converts the columns of an input file to those of a table. It matches columns by name, parses or converts the
 //! values, fills in defaults, and checks NOT NULL. Rows that fail are separated from the others, and go to `rejects`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, Scalar, new_null_array};
@@ -13,7 +13,7 @@ use hive_acid_common::{Error, OptionName, Result};
 use hive_acid_orc::{Field, Form, Type};
 use serde_json::Value;
 
-use super::header::find_column;
+use super::column_names::ColumnNames;
 use super::rejects::{BadRow, BadRowSink};
 use super::spelling::{Spelling, is_ambiguity};
 use super::{Chunk, Encoding, InputOptions, RawColumn, json_lines, storable};
@@ -40,7 +40,12 @@ pub struct Destination {
 
 /// Converts the chunks of one input to batches of the destination's columns.
 pub(super) struct ChunkConverter {
+    /// The table. Columns are added to it only by `add_field`, which keeps `names` up to date.
     pub destination: Destination,
+    pub names: ColumnNames,
+    /// The destination's lists of the same names, as sets, because they are searched for each column.
+    not_null: HashSet<String>,
+    in_orc: HashSet<String>,
     spelling: Spelling,
     sink: BadRowSink,
     /// The warnings that have been logged, so that none is repeated.
@@ -52,7 +57,21 @@ type Fault = (String, BadValue);
 
 impl ChunkConverter {
     pub fn new(destination: Destination, options: &InputOptions, delimiter: Option<u8>, sink: BadRowSink) -> Self {
-        Self { destination, spelling: Spelling::new(options, delimiter), sink, warnings: BTreeSet::new() }
+        Self {
+            names: ColumnNames::new(&destination.fields),
+            not_null: destination.not_null.iter().cloned().collect(),
+            in_orc: destination.in_orc.iter().cloned().collect(),
+            destination,
+            spelling: Spelling::new(options, delimiter),
+            sink,
+            warnings: BTreeSet::new(),
+        }
+    }
+
+    /// Adds a column to the destination, after the existing ones.
+    pub fn add_field(&mut self, field: Field) {
+        self.names.push(&field.name);
+        self.destination.fields.push(field);
     }
 
     fn warn_once(&mut self, warning: String) {
@@ -75,10 +94,13 @@ impl ChunkConverter {
         let fields = self.destination.fields.clone();
         let by_position =
             chunk.columns.len() <= fields.len() && chunk.columns.iter().all(|input| is_placeholder(&input.name));
-        let find = |(at, input): (usize, &RawColumn)| find_column(&fields, &input.name).or(by_position.then_some(at));
+        let find = |(at, input): (usize, &RawColumn)| self.names.find(&input.name).or(by_position.then_some(at));
         let positions: Vec<Option<usize>> = chunk.columns.iter().enumerate().map(find).collect();
-        for (at, input) in chunk.columns.iter().enumerate().filter(|(_, input)| input.encoding != Encoding::Json) {
-            match positions[at] {
+        let mut is_given = vec![false; fields.len()];
+        for (input, &position) in chunk.columns.iter().zip(&positions) {
+            let is_repeated = position.is_some_and(|field| std::mem::replace(&mut is_given[field], true));
+            match position {
+                _ if input.encoding == Encoding::Json => {}
                 None if input.encoding == Encoding::Text && positions.iter().all(Option::is_none) => {
                     return Err(Error::invalid(format_args!(
                         "{}: if the file has no header, give {}",
@@ -87,15 +109,13 @@ impl ChunkConverter {
                     )));
                 }
                 None => return Err(Error::invalid(self.unknown_column(&input.name))),
-                Some(field) if positions[..at].contains(&Some(field)) => {
+                Some(field) if is_repeated => {
                     return Err(Error::invalid(format_args!("the file has two columns named {}", fields[field].name)));
                 }
                 Some(_) => {}
             }
         }
-        for (_, field) in
-            fields.iter().enumerate().filter(|(at, _)| !chunk.columns.is_empty() && !positions.contains(&Some(*at)))
-        {
+        for (_, field) in fields.iter().enumerate().filter(|(at, _)| !chunk.columns.is_empty() && !is_given[*at]) {
             if self.destination.required.contains(&field.name) {
                 return Err(Error::invalid(format_args!("the input lacks column {}", field.name)));
             }
@@ -248,8 +268,8 @@ impl ChunkConverter {
         if let Some(default) = self.destination.defaults.get(&field.name).filter(|_| encoding == Encoding::Json) {
             values = zip(&is_not_null(&raw)?, &values, &Scalar::new(default))?;
         }
-        storable::check(&values, ty, self.destination.in_orc.contains(&field.name))?;
-        match (0..count).find(|&row| values.is_null(row)).filter(|_| self.destination.not_null.contains(&field.name)) {
+        storable::check(&values, ty, self.in_orc.contains(&field.name))?;
+        match (0..count).find(|&row| values.is_null(row)).filter(|_| self.not_null.contains(&field.name)) {
             Some(row) => Err(BadValue::in_row(row, "the column is NOT NULL, but the row has no value for it")),
             None => Ok(values),
         }

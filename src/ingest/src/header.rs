@@ -1,35 +1,13 @@
-//! Detects the delimiter and the header of a CSV file from its first lines, for `delimited`. This module also matches
-//! the name that an input of any format gives a column to one of the table's columns.
+//! Detects the delimiter and the header of a CSV file from its first lines, for `delimited`.
 
 use hive_acid_common::{Error, OptionName, Result};
 use hive_acid_orc::Field;
 
 use super::InputOptions;
+use crate::column_names::ColumnNames;
 use crate::csv::{Record, Records};
 
 const DELIMITERS: [u8; 5] = *b"|\t;,\x01";
-
-/// Turns a header or a key into a column name: lower case, with one underscore for each run of spaces and punctuation
-/// between its words. `Order ID` becomes `order_id`.
-pub fn plain_name(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_lowercase()
-}
-
-/// Returns the position of the column that `name` stands for. A name that differs only in case is preferred, and then
-/// punctuation is ignored too. Returns `None` unless exactly one column matches.
-pub fn find_column(table: &[Field], name: &str) -> Option<usize> {
-    let letters = |name: &str| plain_name(name).replace('_', "");
-    let only = |fits: &dyn Fn(&str) -> bool| match (0..table.len())
-        .filter(|&at| fits(&table[at].name))
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => Some(only),
-        _ => None,
-    };
-    only(&|column| column == name.trim().to_lowercase())
-        .or_else(|| only(&|column| !letters(column).is_empty() && letters(column) == letters(name)))
-}
 
 /// Returns the column names in a header, without the empty ones at its end. Any other column with no name, such as the
 /// index that pandas writes, is named `_cN` as in Hive.
@@ -66,9 +44,9 @@ impl Candidate {
         while let Ok(true) = input.read(&mut record) {
             records.push(record.clone());
         }
-        let filled = || records.iter().filter(|record| record.filled() > 0).map(Record::len);
-        let width =
-            filled().max_by_key(|&width| (filled().filter(|&other| other == width).count(), width)).unwrap_or(1);
+        let widths: Vec<usize> = records.iter().filter(|record| record.filled() > 0).map(Record::len).collect();
+        let frequency = |width: usize| widths.iter().filter(|&&other| other == width).count();
+        let width = widths.iter().copied().max_by_key(|&width| (frequency(width), width)).unwrap_or(1);
         Self { delimiter, records, width }
     }
 
@@ -79,8 +57,8 @@ impl Candidate {
     }
 
     /// Returns the position of the first record that names the most columns of `table`, and how many it names.
-    fn best_header(&self, table: &[Field]) -> (usize, usize) {
-        let known = |record: &Record| names(record).iter().filter(|name| find_column(table, name).is_some()).count();
+    fn best_header(&self, table: &ColumnNames) -> (usize, usize) {
+        let known = |record: &Record| names(record).iter().filter(|name| table.find(name).is_some()).count();
         self.records.iter().map(known).enumerate().rev().max_by_key(|&(_, known)| known).unwrap_or_default()
     }
 
@@ -100,9 +78,8 @@ pub fn find_layout(sample: &[u8], table: Option<&[Field]>, options: &InputOption
     let candidates: Vec<Candidate> =
         delimiters.into_iter().map(|delimiter| Candidate::new(sample, delimiter)).collect();
     let is_settled = options.no_header || options.skip_lines.is_some();
-    let named = candidates
-        .iter()
-        .filter_map(|candidate| Some((candidate, candidate.best_header(table.filter(|_| !options.no_header)?))));
+    let columns = table.filter(|_| !options.no_header).map(ColumnNames::new);
+    let named = candidates.iter().filter_map(|candidate| Some((candidate, candidate.best_header(columns.as_ref()?))));
     // If no delimiter occurs in the header, the one that occurs least below it splits the fewest values by mistake.
     let by_names = named
         .max_by_key(|(candidate, (header, known))| {

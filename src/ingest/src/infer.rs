@@ -2,12 +2,14 @@
 //! text gets the first of `boolean`, `bigint`, `double`, `date`, `timestamp` and `string` that holds all its values
 //! with nothing lost. A typed file's columns keep their declared types.
 
+use std::collections::HashMap;
+
 use arrow::array::{AsArray, BinaryArray};
 use hive_acid::schema::parse_column;
 use hive_acid_common::{Error, Result};
 use hive_acid_orc::{Field, Type};
 
-use super::header::plain_name;
+use super::column_names::plain_name;
 use super::json_lines::{items, members, texts};
 use super::spelling::{Spelling, is_ambiguity};
 use super::{Contents, DecimalMark, Encoding, InputOptions};
@@ -19,7 +21,11 @@ const DEEPEST: usize = 16;
 
 /// The columns, or the members of a struct, that have been seen so far, in the order of their first appearance.
 #[derive(Default)]
-pub struct Columns(Vec<(String, Guess)>);
+pub struct Columns {
+    guesses: Vec<(String, Guess)>,
+    /// The position in `guesses` of each name, without its underscores.
+    positions: HashMap<String, usize>,
+}
 
 /// What the values seen so far tell about a column's type.
 #[derive(Default)]
@@ -44,7 +50,7 @@ impl Columns {
         for chunk in contents.chunks {
             let chunk = chunk?;
             let mut is_declared = false;
-            if let Some(bad) = chunk.malformed.first().filter(|_| chunk.columns.is_empty() && self.0.is_empty()) {
+            if let Some(bad) = chunk.malformed.first().filter(|_| chunk.columns.is_empty() && self.guesses.is_empty()) {
                 return Err(Error::invalid(format_args!("line {}: {}", bad.place, bad.cause)));
             }
             for (position, column) in chunk.columns.iter().enumerate() {
@@ -73,17 +79,16 @@ impl Columns {
     /// are one column.
     fn column(&mut self, name: &str, position: usize) -> &mut Guess {
         let name = Some(plain_name(name)).filter(|name| !name.is_empty()).unwrap_or_else(|| format!("_c{position}"));
-        let known = self.0.iter().position(|(known, _)| known.replace('_', "") == name.replace('_', ""));
-        let at = known.unwrap_or_else(|| {
-            self.0.push((name, Guess::Unknown));
-            self.0.len() - 1
-        });
-        &mut self.0[at].1
+        let at = *self.positions.entry(name.replace('_', "")).or_insert(self.guesses.len());
+        if at == self.guesses.len() {
+            self.guesses.push((name, Guess::Unknown));
+        }
+        &mut self.guesses[at].1
     }
 
     /// Returns the columns with the types that have been inferred.
     pub fn fields(&self) -> Vec<Field> {
-        self.0.iter().map(|(name, guess)| Field::new(name, guess.ty())).collect()
+        self.guesses.iter().map(|(name, guess)| Field::new(name, guess.ty())).collect()
     }
 }
 
@@ -151,7 +156,7 @@ impl Guess {
         match self {
             Self::Primitive(candidates) => candidates.first().cloned().unwrap_or(Type::String),
             Self::Array(item) => Type::Array(Box::new(item.ty())),
-            Self::Struct(columns) if !columns.0.is_empty() => Type::Struct(columns.fields()),
+            Self::Struct(columns) if !columns.guesses.is_empty() => Type::Struct(columns.fields()),
             Self::Declared(ty) => ty.clone(),
             _ => Type::String,
         }

@@ -2,6 +2,7 @@
 //! fields. Each value stays JSON text until its column's type is known, so that no number loses a digit.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use hive_acid_orc::{Field, Type};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::column_names::ColumnNames;
 use super::delimited::{BATCH_BYTES, BATCH_ROWS};
-use super::header::find_column;
 use super::rejects::BadRow;
 use super::source::Text;
 use super::spelling::Spelling;
@@ -207,11 +208,15 @@ pub fn column(values: &[Option<&[u8]>], ty: &Type, spelling: &Spelling) -> Resul
         }
         Type::Struct(fields) => {
             let mut cells = vec![vec![None; rows.len()]; fields.len()];
+            // The order is reversed, so that the first of two members with the same name stays in the map.
+            let in_lower_case: HashMap<String, usize> =
+                fields.iter().enumerate().rev().map(|(at, field)| (field.name.to_ascii_lowercase(), at)).collect();
+            let names = LazyCell::new(|| ColumnNames::new(fields));
             for (row, (key, json)) in
                 rows.iter().enumerate().flat_map(|(row, pairs)| pairs.iter().map(move |pair| (row, pair)))
             {
-                let lower = || fields.iter().position(|field| field.name.eq_ignore_ascii_case(key));
-                let free = lower().or_else(|| find_column(fields, key)).filter(|&member| cells[member][row].is_none());
+                let exact = in_lower_case.get(&key.to_ascii_lowercase()).copied();
+                let free = exact.or_else(|| names.find(key)).filter(|&member| cells[member][row].is_none());
                 cells[free.ok_or_else(|| invalid(row))?][row] = Some(*json);
             }
             let member = |(cells, field): (&Vec<_>, &Field)| column(cells, &field.ty, spelling);

@@ -8,6 +8,7 @@
 //! that would change in its column's type, is an error that names its place, and the flag of `hive-acid load` that
 //! settles it. [`InputOptions`] has a field for each of those flags.
 
+mod column_names;
 mod columnar;
 mod csv;
 mod dates;
@@ -31,11 +32,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use arrow::array::{ArrayRef, RecordBatch};
+pub use column_names::plain_name;
 pub use dates::DateOrder;
 use destination::ChunkConverter;
 pub use destination::Destination;
 use futures::stream::BoxStream;
-pub use header::plain_name;
 use hive_acid_common::{At, Result, blocking};
 use hive_acid_orc::{Field, Type};
 pub use json_lines::members;

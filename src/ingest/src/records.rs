@@ -6,7 +6,6 @@ use hive_acid_common::Result;
 use hive_acid_orc::Field;
 
 use super::destination::ChunkConverter;
-use super::header::find_column;
 use super::infer::Columns;
 use super::rejects::BadRowSink;
 use super::{Chunk, Contents, Destination, InputOptions, json_lines};
@@ -52,7 +51,7 @@ impl JsonRecords {
 
     /// Adds a column after the existing ones.
     pub fn add_field(&mut self, field: Field) {
-        self.converter.destination.fields.push(field);
+        self.converter.add_field(field);
     }
 
     /// Sets the defaults of the named columns, and keeps those of the others. A default such as the current time must
@@ -63,7 +62,7 @@ impl JsonRecords {
 
     /// Whether a key names one of the columns, whatever its case and punctuation.
     pub fn knows(&self, key: &str) -> bool {
-        find_column(self.fields(), key).is_some()
+        self.converter.names.find(key).is_some()
     }
 
     /// Returns the keys of these objects that name no column and have a value other than null.
