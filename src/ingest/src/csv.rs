@@ -10,6 +10,9 @@ use hive_acid_common::{Error, Result};
 const NULL: &[u8] = br"\N";
 /// The most bytes in a field. A longer one is taken for the result of a stray quote.
 const LONGEST_FIELD: usize = 256 << 20;
+/// The most fields in a record. Even an empty field takes memory, so a line of delimiters must end somewhere. This is
+/// twice the columns that an ORC file may have, and six times those of an Excel worksheet.
+const MOST_FIELDS: usize = 100_000;
 
 /// The fields of one CSV record. An empty field or `\N` is null, unless it is quoted.
 #[derive(Clone, Default)]
@@ -29,9 +32,9 @@ impl Record {
         self.fields.len()
     }
 
-    /// Returns the total length of the fields' text.
+    /// Returns the total length of the fields' text, and a byte for each field, because an empty one takes memory too.
     pub fn bytes(&self) -> usize {
-        self.text.len()
+        self.text.len() + self.fields.len()
     }
 
     pub fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -64,6 +67,8 @@ pub struct Records<R> {
     pub empty_lines: u64,
     /// Whether the file has a space after each delimiter, which is not part of the next field.
     pub skips_space: bool,
+    /// The number of fields beyond which a record is an error.
+    pub most_fields: usize,
 }
 
 impl<R: BufRead> Records<R> {
@@ -80,6 +85,7 @@ impl<R: BufRead> Records<R> {
             after_return: false,
             empty_lines: 0,
             skips_space: false,
+            most_fields: MOST_FIELDS,
         }
     }
 
@@ -147,6 +153,12 @@ impl<R: BufRead> Records<R> {
             record.fields.push((quoted || !(text.is_empty() || text == NULL)).then_some(start..record.text.len()));
             if record_end {
                 return Ok(true);
+            }
+            if record.len() >= self.most_fields {
+                return Err(Error::invalid(format_args!(
+                    "line {}: the row has more than {} fields, which is the limit",
+                    record.line, self.most_fields
+                )));
             }
         }
     }

@@ -106,14 +106,17 @@ impl Rows {
             && bytes < BATCH_BYTES
             && self.records.read(&mut record)?
         {
-            bytes += record.bytes();
             let ends_like_header = || {
                 let last = record.fields().nth(width - 1).flatten();
                 last.is_some_and(|last| last.trim_ascii() == self.names[width - 1].as_bytes())
             };
             if record.is_blank() || self.has_header && width > 1 && ends_like_header() && names(&record) == self.names {
+                // A skipped record must not fill the chunk, because an empty chunk stands for the end of the file.
                 self.skipped += 1;
-            } else if record.len() < width || record.fields().skip(width).any(|field| field.is_some()) {
+                continue;
+            }
+            bytes += record.bytes();
+            if record.len() < width || record.fields().skip(width).any(|field| field.is_some()) {
                 let cause = format!("the row has {} fields where {width} are expected", record.len());
                 let fields =
                     serde_json::Value::from_iter(record.fields().map(|field| field.map(String::from_utf8_lossy)))

@@ -38,6 +38,9 @@ struct Candidate {
 impl Candidate {
     fn new(sample: &[u8], delimiter: u8) -> Self {
         let mut input = Records::new(sample, delimiter, 0);
+        // The sample is small enough without a limit. With one, a file that is too wide would seem to have another
+        // delimiter, and would be loaded as a single column.
+        input.most_fields = usize::MAX;
         let mut records = Vec::new();
         let mut record = Record::default();
         // The sample may end inside a quoted field.

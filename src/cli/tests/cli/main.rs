@@ -38,3 +38,4 @@ mod tour;
 mod unchanged_values;
 mod upsert;
 mod views;
+mod wide_tables;
