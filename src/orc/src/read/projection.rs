@@ -28,10 +28,11 @@ impl Projection {
     ///
     /// Structs at any depth keep only their wanted members, in the file's order.
     pub fn new(schema: &Type, paths: &[&[usize]]) -> Result<Self> {
-        match paths.iter().find(|path| schema.locate(path).is_none()) {
-            Some(path) => Err(Error::Invalid(format!("{schema} has no column at {path:?}"))),
-            None => Ok(Self { root: Arc::new(Node::select(schema, 0, paths)) }),
-        }
+        let root = Node::select(schema, 0, paths).ok_or_else(|| {
+            let path = paths.iter().copied().find(|path| schema.locate(path).is_none()).unwrap_or_default();
+            Error::Invalid(format!("{schema} has no column at {path:?}"))
+        })?;
+        Ok(Self { root: Arc::new(root) })
     }
 
     /// Returns the type of the decoded rows.
@@ -52,21 +53,25 @@ impl Projection {
 }
 
 impl Node {
-    /// Projects the column `id` of type `ty`. `paths` are relative to that column.
-    fn select(ty: &Type, id: u32, paths: &[&[usize]]) -> Self {
+    /// Projects the column `id` of type `ty`. `paths` are relative to that column. Returns `None` if one of them leads
+    /// to no column.
+    fn select(ty: &Type, id: u32, paths: &[&[usize]]) -> Option<Self> {
         let wants_all = paths.iter().any(|path| path.is_empty());
+        let child_types = ty.children();
+        let mut paths_by_child: Vec<Vec<&[usize]>> = vec![Vec::new(); child_types.len()];
+        for (&position, rest) in paths.iter().filter_map(|path| path.split_first()) {
+            paths_by_child.get_mut(position)?.push(rest);
+        }
         let mut children = Vec::new();
         let mut positions = Vec::new();
         let mut child_id = id + 1;
-        for (position, child) in ty.children().into_iter().enumerate() {
-            let mut child_paths: Vec<&[usize]> =
-                paths.iter().filter_map(|path| path.strip_prefix(&[position])).collect();
+        for (position, (child, mut child_paths)) in child_types.into_iter().zip(paths_by_child).enumerate() {
             // Only a struct can omit a child. An array, a map or a union needs all of its children.
             if wants_all || child_paths.is_empty() && !matches!(ty, Type::Struct(_)) {
-                child_paths = vec![&[]];
+                child_paths.push(&[]);
             }
             if !child_paths.is_empty() {
-                children.push(Self::select(child, child_id, &child_paths));
+                children.push(Self::select(child, child_id, &child_paths)?);
                 positions.push(position);
             }
             child_id += child.column_count();
@@ -82,6 +87,6 @@ impl Node {
             ),
             _ => ty.clone(),
         };
-        Self { id, ty, children }
+        Some(Self { id, ty, children })
     }
 }
