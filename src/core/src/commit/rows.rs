@@ -3,7 +3,7 @@
 //! Statements, stream writers, upserters and the writers of shares all pass their rows through a [`RowShaper`], so the
 //! code that encodes files gets only complete rows of the right types.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
@@ -27,31 +27,36 @@ fn missing_column(field: &Field) -> Error {
     Error::invalid(format_args!("the rows lack column {}", field.name))
 }
 
-/// Finds the column of `rows` that has the name of `field`, ignoring case.
-fn position(rows: &RecordBatch, field: &Field) -> Option<usize> {
-    rows.schema_ref().fields().iter().position(|column| column.name().to_lowercase() == field.name)
+/// The columns of a batch, under their names in lower case.
+type Columns<'a> = HashMap<String, &'a ArrayRef>;
+
+/// Indexes the columns of `rows`. Of two with the same name, the first is kept.
+fn by_name(rows: &RecordBatch) -> Columns<'_> {
+    rows.schema_ref().fields().iter().map(|column| column.name().to_lowercase()).zip(rows.columns()).rev().collect()
 }
 
 /// Returns the values of `field` in the stored form, or `None` if the batch has no such column.
-fn stored_column(rows: &RecordBatch, field: &Field, conversion: Conversion) -> Result<Option<ArrayRef>> {
-    let stored = position(rows, field).map(|at| conform(rows.column(at), &field.ty, conversion)).transpose();
+fn stored_column(columns: &Columns<'_>, field: &Field, conversion: Conversion) -> Result<Option<ArrayRef>> {
+    let stored = columns.get(&field.name).map(|&values| conform(values, &field.ty, conversion)).transpose();
     stored.map_err(|bad| bad.error.context(format_args!("column {}", field.name)))
 }
 
 impl RowShaper {
     /// Returns the row ids and the values of the partition columns, which together identify rows to change.
     pub fn keys(&self, rows: &RecordBatch) -> Result<(ArrayRef, Vec<ArrayRef>)> {
+        let columns = by_name(rows);
         let required =
-            |field: &Field| stored_column(rows, field, Conversion::Exact)?.ok_or_else(|| missing_column(field));
+            |field: &Field| stored_column(&columns, field, Conversion::Exact)?.ok_or_else(|| missing_column(field));
         Ok((required(&row_id_field())?, self.spec.partition_columns.iter().map(required).collect::<Result<_>>()?))
     }
 
     /// Fails unless the batch has every data column. In an update, a missing column would become null.
     pub fn check_complete(&self, rows: &RecordBatch) -> Result<()> {
+        let columns = by_name(rows);
         self.spec
             .columns
             .iter()
-            .find(|field| position(rows, field).is_none())
+            .find(|field| !columns.contains_key(&field.name))
             .map_or(Ok(()), |field| Err(missing_column(field)))
     }
 
@@ -74,8 +79,9 @@ impl RowShaper {
                 extra.name()
             )));
         }
+        let columns = by_name(rows);
         let values = |field: &Field| {
-            let values = match stored_column(rows, field, *conversion)? {
+            let values = match stored_column(&columns, field, *conversion)? {
                 Some(values) => values,
                 None if spec.partition_columns.contains(field) => return Err(missing_column(field)),
                 None if constraints.defaults.contains_key(&field.name) => {
