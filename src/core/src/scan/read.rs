@@ -3,6 +3,7 @@
 //! All the splits of a scan share one [`Reading`]. A file may be older than a change of the table's schema, so its
 //! columns are matched by name or by position, and converted to the table's types.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::ArrayRef;
@@ -129,10 +130,10 @@ impl Reading {
 
 /// Returns, for each of the table's columns, its position among the file's, or `None` if the file lacks it.
 pub fn match_columns(table: &[Field], file: &[Field], matching: ColumnMatching) -> Vec<Option<usize>> {
-    let by_name: Vec<_> = table
-        .iter()
-        .map(|column| file.iter().position(|field| field.name.eq_ignore_ascii_case(&column.name)))
-        .collect();
+    // The order is reversed, so that the first of two columns with the same name stays in the map.
+    let in_file: HashMap<String, usize> =
+        file.iter().enumerate().rev().map(|(position, field)| (field.name.to_ascii_lowercase(), position)).collect();
+    let by_name: Vec<_> = table.iter().map(|column| in_file.get(&column.name.to_ascii_lowercase()).copied()).collect();
     let use_names = match matching {
         _ if file.iter().all(|field| is_placeholder(&field.name)) => false,
         ColumnMatching::Position => false,
