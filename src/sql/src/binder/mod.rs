@@ -15,15 +15,18 @@ pub mod plans;
 mod query;
 mod rows;
 mod sample;
+mod schema_index;
 mod set_operations;
 mod subquery;
 mod windows;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use grouping::{AggregateCall, GroupingCall};
 use hive_acid::{Error, Result, TableDefinition};
+use schema_index::SchemaIndex;
 use subquery::Subquery;
 use windows::WindowCall;
 
@@ -97,6 +100,8 @@ enum Clause {
 struct Block {
     /// The columns of the FROM clause.
     columns: Vec<NamedColumn>,
+    /// The positions in `columns` of those with each name.
+    positions: HashMap<String, Vec<usize>>,
     /// The results of the SELECT list, which the later clauses can name.
     aliases: Vec<NamedColumn>,
     /// The keys of GROUP BY. HAVING prefers them to an alias.
@@ -155,7 +160,7 @@ impl<'a> Binder<'a> {
         columns: Vec<NamedColumn>,
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(T, Block)> {
-        let outer = std::mem::replace(&mut self.block, Block { columns, ..Block::default() });
+        let outer = std::mem::replace(&mut self.block, Block::new(columns));
         self.outer_blocks.push(outer);
         let bound = bind(self);
         let block = std::mem::replace(&mut self.block, self.outer_blocks.pop().unwrap_or_default());
@@ -173,6 +178,7 @@ impl<'a> Binder<'a> {
     /// Projects `plan` to `outputs`, under new names. A value keeps its stored form and its variant with the default
     /// partition's name, if `plan` still has the columns for them.
     fn output(&mut self, plan: LogicalPlan, outputs: Vec<NamedColumn>) -> Result<Relation> {
+        let index = SchemaIndex::new(&plan);
         let mut projected = Vec::new();
         let mut columns = Vec::new();
         for mut output in outputs {
@@ -181,7 +187,7 @@ impl<'a> Binder<'a> {
                 projected.push((name.clone(), expr));
                 plans::column_named(&name)
             };
-            let is_there = |column: &_| plan.schema().has_column(column);
+            let is_there = |column: &_| index.has_column(column);
             let Value { expr, ty, stored, with_default_name } = output.value;
             output.value = Value {
                 expr: renamed(expr).into(),

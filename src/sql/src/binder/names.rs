@@ -2,6 +2,7 @@
 //! the enclosing queries from the inside out. A column of an enclosing query becomes an outer reference, which
 //! `correlation` removes later.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
@@ -17,7 +18,7 @@ use crate::semantics::Value;
 const MAX_LISTED_COLUMNS: usize = 20;
 
 /// Returns the value of the column that `path` names, if there is one. Fails if the name is ambiguous.
-fn find(columns: &[NamedColumn], path: &[String]) -> Result<Option<Value>> {
+fn find(columns: &[&NamedColumn], path: &[String]) -> Result<Option<Value>> {
     let matches = |column: &&NamedColumn| match path {
         [name] => column.name == *name && column.visibility != Visibility::Merged,
         [table, name] => column.name == *name && column.table.as_ref() == Some(table),
@@ -26,7 +27,7 @@ fn find(columns: &[NamedColumn], path: &[String]) -> Result<Option<Value>> {
         }
         _ => false,
     };
-    let mut found = columns.iter().filter(matches).map(|column| &column.value);
+    let mut found = columns.iter().copied().filter(matches).map(|column| &column.value);
     let first = found.next();
     match found.all(|other| first.is_some_and(|first| first.expr == other.expr)) {
         true => Ok(first.cloned()),
@@ -36,7 +37,7 @@ fn find(columns: &[NamedColumn], path: &[String]) -> Result<Option<Value>> {
 
 /// Returns the column that `path` starts with, and the rest of the path, which names struct members. A table's name
 /// takes precedence over a struct column's.
-fn find_start<'p>(columns: &[NamedColumn], path: &'p [String]) -> Result<Option<(Value, &'p [String])>> {
+fn find_start<'p>(columns: &[&NamedColumn], path: &'p [String]) -> Result<Option<(Value, &'p [String])>> {
     for length in (1..=path.len().min(3)).rev() {
         if let Some(value) = find(columns, &path[..length])? {
             return Ok(Some((value, &path[length..])));
@@ -46,16 +47,31 @@ fn find_start<'p>(columns: &[NamedColumn], path: &'p [String]) -> Result<Option<
 }
 
 impl Block {
+    /// Creates the scope of a SELECT whose FROM clause has these columns.
+    pub(super) fn new(columns: Vec<NamedColumn>) -> Self {
+        let mut positions: HashMap<String, Vec<usize>> = HashMap::new();
+        for (position, column) in columns.iter().enumerate() {
+            positions.entry(column.name.clone()).or_default().push(position);
+        }
+        Self { columns, positions, ..Self::default() }
+    }
+
+    /// Returns the columns that `path` can start with, which are those that have the name of one of its parts.
+    fn candidates(&self, path: &[String]) -> Vec<&NamedColumn> {
+        let positions = path.iter().filter_map(|name| self.positions.get(name)).flatten();
+        positions.map(|&position| &self.columns[position]).collect()
+    }
+
     /// Looks `path` up among the columns and the aliases of this scope. The current clause decides which come first.
     fn resolve<'p>(&self, path: &'p [String]) -> Result<Option<(Value, &'p [String])>> {
-        let column = find_start(&self.columns, path);
+        let column = find_start(&self.candidates(path), path);
         let is_group_key = matches!(&column, Ok(Some((value, _))) if self.group_keys.contains(&value.expr));
         let prefers_alias = match self.clause {
             Clause::OrderBy => path.len() == 1,
             Clause::Having => path.len() == 1 && !is_group_key,
             _ => false,
         };
-        match (prefers_alias || matches!(column, Ok(None))).then(|| find_start(&self.aliases, path)) {
+        match (prefers_alias || matches!(column, Ok(None))).then(|| find_start(&Vec::from_iter(&self.aliases), path)) {
             None | Some(Ok(None)) => column,
             Some(alias) => alias,
         }
@@ -67,7 +83,8 @@ impl Binder<'_> {
         let mut found = self.block.resolve(path)?;
         for block in self.outer_blocks.iter().rev() {
             if found.is_none() {
-                found = find_start(&block.columns, path)?.map(|(value, members)| (from_outer_query(&value), members));
+                found = find_start(&block.candidates(path), path)?
+                    .map(|(value, members)| (from_outer_query(&value), members));
             }
         }
         let (value, members) = found.ok_or_else(|| self.no_such_column(path))?;

@@ -7,11 +7,12 @@ use datafusion::common::{Column, DFSchema, NullEquality};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{
-    Aggregate, AggregateUDF, EmptyRelation, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
+    Aggregate, AggregateUDF, EmptyRelation, Expr, ExprSchemable, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
     LogicalPlanBuilder, Projection, Union, Window, lit,
 };
 use hive_acid::Result;
 
+use super::schema_index::SchemaIndex;
 use crate::error::from_datafusion;
 use crate::semantics::conjunction;
 
@@ -44,10 +45,26 @@ pub fn values(names: &[String], rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
     project(plan, columns)
 }
 
+/// Returns `expr` as the column `name` of a projection.
+pub(super) fn named(name: String, expr: Expr) -> Expr {
+    if expr == column(&name) { expr } else { expr.alias(name) }
+}
+
 pub fn project(plan: LogicalPlan, columns: Vec<(String, Expr)>) -> Result<LogicalPlan> {
-    let named = |(name, expr): (String, Expr)| if expr == column(&name) { expr } else { expr.alias(name) };
-    let projection = Projection::try_new(columns.into_iter().map(named).collect(), Arc::new(plan));
-    projection.map(LogicalPlan::Projection).map_err(from_datafusion)
+    let exprs = columns.into_iter().map(|(name, expr)| named(name, expr)).collect();
+    projection(exprs, plan).map(LogicalPlan::Projection).map_err(from_datafusion)
+}
+
+/// Gives the result of `Projection::try_new`, which searches all of the input's columns for each one that is used.
+fn projection(exprs: Vec<Expr>, input: LogicalPlan) -> datafusion::error::Result<Projection> {
+    // Only DataFusion can carry the functional dependencies of a grouping through a projection.
+    if !input.schema().functional_dependencies().is_empty() {
+        return Projection::try_new(exprs, Arc::new(input));
+    }
+    let index = SchemaIndex::new(&input);
+    let fields = exprs.iter().map(|expr| expr.to_field(&index)).collect::<datafusion::error::Result<_>>()?;
+    let schema = DFSchema::new_with_metadata(fields, input.schema().metadata().clone())?;
+    Projection::try_new_with_schema(exprs, Arc::new(input), Arc::new(schema))
 }
 
 /// Adds computed columns to those of `plan`.

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use hive_acid::{Error, Result};
 
 use super::correlation::outer_references;
+use super::schema_index::SchemaIndex;
 use super::subquery::Subquery;
 use super::{Binder, label_of, plans};
 use crate::error::from_datafusion;
@@ -20,6 +21,8 @@ use crate::syntax::tree::Place;
 /// The plan of one SELECT so far, and what is needed to evaluate an expression on its rows.
 pub struct Rows {
     pub plan: LogicalPlan,
+    /// The columns that `plan` had when `has_column` last looked at it.
+    index: SchemaIndex,
     /// The plan before the latest subqueries were joined to it. A correlated subquery takes its domain from here.
     base: LogicalPlan,
     /// The columns of the FROM clause.
@@ -32,7 +35,14 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(plan: LogicalPlan, subqueries: Vec<Subquery>) -> Self {
-        Self { from: plan.schema().clone(), base: plan.clone(), plan, keys: HashMap::new(), subqueries }
+        let index = SchemaIndex::new(&plan);
+        Self { from: plan.schema().clone(), base: plan.clone(), plan, index, keys: HashMap::new(), subqueries }
+    }
+
+    /// Whether the plan has `column` at this step.
+    fn has_column(&mut self, column: &Column) -> bool {
+        self.index.follow(&self.plan);
+        self.index.has_column(column)
     }
 
     /// Continues with `plan`, which has grouped the rows by `keys`.
@@ -96,7 +106,7 @@ impl Binder<'_> {
         let mut columns = Vec::from_iter(expr.column_refs());
         columns.sort();
         for column in columns {
-            if !rows.plan.schema().has_column(column) && !other.is_some_and(|other| other.schema().has_column(column)) {
+            if !rows.has_column(column) && !other.is_some_and(|other| other.schema().has_column(column)) {
                 let subquery = rows.subquery_of(column).ok_or_else(|| not_grouped(column, place))?;
                 self.join_subquery(rows, subquery, None)?;
             }

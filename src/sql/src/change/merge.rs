@@ -85,9 +85,9 @@ impl Change {
             self.branches.push(match action {
                 MergeAction::Delete => Branch { action: Action::Delete, columns: key.clone(), fixed: Vec::new() },
                 MergeAction::Update(assignments) => {
-                    target.check_assignments(assignments)?;
-                    let column = |field: &Field| match assignments.iter().find(|(name, _)| *name == field.name) {
-                        Some((_, value)) => given(field, value),
+                    let assigned = target.assigned(assignments)?;
+                    let column = |field: &Field| match assigned.get(field.name.as_str()) {
+                        Some(&value) => given(field, value),
                         None => given(field, &old_value(field)),
                     };
                     let columns =

@@ -17,13 +17,14 @@ impl Change {
         condition: Option<&Expr>,
     ) -> Result<()> {
         let target = &self.target;
-        target.check_has_row_ids().and_then(|()| target.check_assignments(assignments))?;
+        target.check_has_row_ids()?;
+        let assigned = target.assigned(assignments)?;
         let (kind, action, fields) = match assignments {
             [] => (ChangeKind::Delete, Action::Delete, target.partition_fields()),
             _ => (ChangeKind::Update, Action::Update, target.fields.as_slice()),
         };
-        let value = |field: &Field| match assignments.iter().find(|(name, _)| *name == field.name) {
-            Some((_, value)) => target.value_for(field, value),
+        let value = |field: &Field| match assigned.get(field.name.as_str()) {
+            Some(&value) => target.value_for(field, value),
             None => Ok(Expr::column(&[&field.name])),
         };
         let values = fields.iter().map(value).chain([Ok(Expr::column(&[ROW_ID_COLUMN]))]).collect::<Result<_>>()?;

@@ -1,7 +1,7 @@
 //! The table that a statement changes. This module checks the columns that the statement names, and supplies the
 //! defaults of those that it leaves out. Loads get the same columns and defaults, as a `Destination`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use arrow::array::ArrayRef;
 use hive_acid::{Constraints, Error, Field, Result, Table, TableName};
@@ -57,7 +57,11 @@ impl Target {
     /// Finds the column `name` in `among`. `what` is the kind of column, for the error.
     pub fn find(&self, among: &[Field], name: &str, what: &str) -> Result<Field> {
         let found = among.iter().find(|field| field.name == name).cloned();
-        found.ok_or_else(|| Error::invalid(format_args!("{} has no {what} {name}", self.table.name())))
+        found.ok_or_else(|| self.no_such(what, name))
+    }
+
+    fn no_such(&self, what: &str, name: &str) -> Error {
+        Error::invalid(format_args!("{} has no {what} {name}", self.table.name()))
     }
 
     /// Returns the columns that an INSERT lists, which must be among `settable`, or all of `settable` if it has no
@@ -65,7 +69,10 @@ impl Target {
     pub fn listed(&self, settable: Vec<Field>, names: &Option<Vec<String>>) -> Result<Vec<Field>> {
         check_distinct(names.iter().flatten())?;
         let Some(names) = names else { return Ok(settable) };
-        names.iter().map(|name| self.find(&settable, name, "settable column")).collect()
+        let by_name: HashMap<&String, &Field> = settable.iter().map(|field| (&field.name, field)).collect();
+        let find =
+            |name: &String| by_name.get(name).copied().cloned().ok_or_else(|| self.no_such("settable column", name));
+        names.iter().map(find).collect()
     }
 
     pub fn check_has_row_ids(&self) -> Result<()> {
@@ -78,11 +85,15 @@ impl Target {
         }
     }
 
-    /// Checks that SET names existing columns, each once, and no bucket or partition column.
-    pub fn check_assignments(&self, assignments: &[(String, Expr)]) -> Result<()> {
+    /// Returns the new value of each column that SET names. Checks that it names existing columns, each once, and no
+    /// bucket or partition column.
+    pub fn assigned<'a>(&self, assignments: &'a [(String, Expr)]) -> Result<HashMap<&'a str, &'a Expr>> {
         check_distinct(assignments.iter().map(|(name, _)| name))?;
+        let columns: HashSet<&String> = self.fields.iter().map(|field| &field.name).collect();
         for (name, _) in assignments {
-            self.find(&self.fields, name, "column")?;
+            if !columns.contains(name) {
+                return Err(self.no_such("column", name));
+            }
             let is_key =
                 self.table.definition().bucketing.as_ref().is_some_and(|bucketing| bucketing.columns.contains(name));
             if is_key || self.partition_fields().iter().any(|field| field.name == *name) {
@@ -90,7 +101,7 @@ impl Target {
                 return Err(Error::invalid(format_args!("{name} is a {kind} column, which UPDATE cannot change")));
             }
         }
-        Ok(())
+        Ok(assignments.iter().map(|(name, value)| (name.as_str(), value)).collect())
     }
 
     /// Parses the DEFAULT of a column, which is NULL if it has none.
@@ -121,7 +132,7 @@ impl Target {
         for field in self
             .fields
             .iter()
-            .filter(|field| !given.contains(field) && self.constraints.defaults.contains_key(&field.name))
+            .filter(|field| self.constraints.defaults.contains_key(&field.name) && !given.contains(field))
         {
             values.push((field.clone(), self.default_value(binder, field)?));
         }
