@@ -17,7 +17,7 @@ use hive_acid::{Field, Predicate, Result, TableName, Type};
 use hive_acid_ingest::{InputFile, InputOptions, input_paths};
 use hive_acid_orc::Zone;
 
-use crate::binder::{Binder, OpenTable, Relation, plans};
+use crate::binder::{Binder, OpenTable, Relation, merge_renamings, plans};
 use crate::catalog::Catalog;
 use crate::engine::Engine;
 use crate::engine::rules::SUBQUERY_SHORTCUTS;
@@ -35,6 +35,9 @@ pub struct Planner {
     engine: Engine,
     /// Whether the binder may move the conditions of a correlated subquery into its join.
     takes_shortcuts: bool,
+    /// Whether projections are merged before the optimizer runs. Skipping `optimize_projections` turns that off too, so
+    /// that the random statements check it.
+    merges_renamings: bool,
     tables: Vec<OpenTable>,
 }
 
@@ -87,6 +90,7 @@ impl Planner {
                 options.skipped_rules.clone(),
             ),
             takes_shortcuts: !options.skipped_rules.has(SUBQUERY_SHORTCUTS),
+            merges_renamings: !options.skipped_rules.has("optimize_projections"),
             tables,
         })
     }
@@ -94,7 +98,13 @@ impl Planner {
     /// Creates a planner for a query over one batch that is already in memory.
     pub fn of_batch(table: OpenTable) -> Self {
         let context = Context::new(&Dialect::EMBEDDED, true);
-        Self { context, engine: Engine::for_one_batch(), takes_shortcuts: true, tables: vec![table] }
+        Self {
+            context,
+            engine: Engine::for_one_batch(),
+            takes_shortcuts: true,
+            merges_renamings: true,
+            tables: vec![table],
+        }
     }
 
     /// Makes CURRENT_TIMESTAMP and the other functions of the present time give what they give for `other`.
@@ -130,7 +140,11 @@ impl Planner {
             outputs.push((name.clone(), expr));
             fields.push(Field::new(name, ty));
         }
-        let plan = self.engine.optimize(&plans::project(relation.plan, outputs)?)?;
+        let mut plan = plans::project(relation.plan, outputs)?;
+        if self.merges_renamings {
+            plan = merge_renamings(plan).map_err(from_datafusion)?;
+        }
+        let plan = self.engine.optimize(&plan)?;
         Ok(Planned { reads: self.reads(&plan)?, plan, fields, is_stored })
     }
 
