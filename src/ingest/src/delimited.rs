@@ -73,9 +73,9 @@ pub fn read(mut text: Text, table: Option<&[Field]>, options: &InputOptions, fil
     }
     let mut rows =
         Rows { records, names, has_header: !options.no_header, nulls: options.nulls.clone(), file, skipped: 0 };
-    let first = rows.chunk(0);
+    let first = rows.chunk(0, 0);
     let warns = table.is_some();
-    let rest = std::iter::from_fn(move || match rows.chunk(BATCH_ROWS) {
+    let rest = std::iter::from_fn(move || match rows.chunk(BATCH_ROWS, BATCH_BYTES) {
         Ok(chunk) if chunk.places.is_empty() && chunk.malformed.is_empty() => {
             // An empty line can be meant as a row only if there is a single column, so only then is it reported.
             rows.skipped += if rows.names.len() == 1 { std::mem::take(&mut rows.records.empty_lines) } else { 0 };
@@ -94,16 +94,16 @@ pub fn read(mut text: Text, table: Option<&[Field]>, options: &InputOptions, fil
 }
 
 impl Rows {
-    /// Reads up to `most` rows. Fields beyond the header's must be null, as is the one that a delimiter at the end of
-    /// each line makes.
-    fn chunk(&mut self, most: usize) -> Result<Chunk> {
+    /// Reads up to `most` rows, or until they have `most_bytes`. Fields beyond the header's must be null, as is the one
+    /// that a delimiter at the end of each line makes.
+    fn chunk(&mut self, most: usize, most_bytes: usize) -> Result<Chunk> {
         let width = self.names.len();
         let mut chunk = Chunk::default();
         let mut record = Record::default();
         let mut bytes = 0;
         let mut columns: Vec<_> = (0..width).map(|_| BinaryBuilder::new()).collect();
         while chunk.places.len() + chunk.malformed.len() < most
-            && bytes < BATCH_BYTES
+            && bytes < most_bytes
             && self.records.read(&mut record)?
         {
             let ends_like_header = || {
@@ -137,5 +137,27 @@ impl Rows {
             values: Arc::new(texts.finish()),
         };
         Ok(Chunk { columns: self.names.iter().zip(columns).map(column).collect(), ..chunk })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_records_that_are_kept_fill_a_chunk() {
+        let text: Text = Box::new(Cursor::new("   ,   \nid,name\n1,\n2,\n3,\n"));
+        let mut rows = Rows {
+            records: Records::new(text, b',', 0),
+            names: vec!["id".to_owned(), "name".to_owned()],
+            has_header: true,
+            nulls: Vec::new(),
+            file: String::new(),
+            skipped: 0,
+        };
+        // Each row counts as three bytes: its digit and its two fields.
+        assert_eq!(rows.chunk(10, 6).unwrap().places, [3, 4]);
+        assert_eq!(rows.chunk(10, 6).unwrap().places, [5]);
+        assert_eq!(rows.skipped, 2);
     }
 }
