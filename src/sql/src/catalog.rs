@@ -87,6 +87,16 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    /// Whether a permanent table or a view has this name. Fails if its database does not exist.
+    pub async fn has(self, name: &TableName) -> Result<bool> {
+        self.check_database(name.database()).await?;
+        match (self.drafts.tables.get(name), self.drafts.views.get(name)) {
+            (None, None) if self.drafts.databases.contains_key(name.database()) => Ok(false),
+            (None, None) => Ok(unless_missing(self.warehouse.view(name).await)?.is_some()),
+            (table, view) => Ok(table.is_some_and(Option::is_some) || view.is_some_and(Option::is_some)),
+        }
+    }
+
     /// Returns the names of the permanent tables and the views in a database.
     pub async fn tables(self, database: &str) -> Result<BTreeSet<TableName>> {
         self.check_database(database).await?;

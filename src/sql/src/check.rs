@@ -162,7 +162,7 @@ async fn follow_ddl(options: &mut Options, ddl: &Ddl) -> Result<()> {
         Ddl::RenameTable { from, to } => {
             let draft = catalog.table_with_constraints(from).await?;
             draft.tables_to_drop().await?;
-            if catalog.tables(to.database()).await?.contains(to) {
+            if catalog.has(to).await? {
                 return Err(already_exists("table", to));
             }
             options.drafts.tables.extend([(from.clone(), None), (to.clone(), Some(draft.renamed(to.clone())))]);
@@ -230,7 +230,7 @@ async fn follow_create_table(options: &mut Options, create: &CreateTable) -> Res
         draft = draft.with_constraint(constraint)?;
     }
     draft.check_writable().await?;
-    if options.catalog().tables(name.database()).await?.contains(name) {
+    if options.catalog().has(name).await? {
         return if create.if_not_exists { Ok(()) } else { Err(already_exists("table", name)) };
     }
     options.drafts.tables.insert(name.clone(), Some(draft));
@@ -260,7 +260,7 @@ async fn follow_create_view(options: &mut Options, create: &CreateView) -> Resul
     let view = views::new_definition(options, create).await?;
     let catalog = options.catalog();
     let replaces = matches!(create.mode, ViewMode::OrReplace | ViewMode::Alter) && catalog.view(name).await?.is_some();
-    if !replaces && catalog.tables(name.database()).await?.contains(name) {
+    if !replaces && catalog.has(name).await? {
         return if create.mode == ViewMode::IfNotExists {
             Ok(())
         } else {
