@@ -13,6 +13,9 @@ use crate::{
     Constraints, DatabaseDefinition, FileFormat, TableDefinition, TableName, ViewDefinition, missing_database,
 };
 
+/// The condition of the index `tables_with_location`, which SQLite uses only for a query that repeats it.
+const HAS_LOCATION: &str = "iif(json_valid(definition), json_extract(definition, '$.location'), 1) IS NOT NULL";
+
 /// Stores the names of a table's partitions, and skips those that are stored already.
 pub fn insert_partitions(db: &Connection, table: &TableName, names: &[String]) -> SqlResult<()> {
     let mut insert = db.prepare_cached("INSERT OR IGNORE INTO partitions VALUES (?1, ?2)")?;
@@ -62,14 +65,17 @@ impl EmbeddedConnector {
     ) -> SqlResult<()> {
         self.check_outside_catalog(directory)?;
         // Two default locations cannot overlap, so one of them is compared only with the locations that are stored.
-        let sql =
-            "SELECT definition, NULL FROM tables WHERE name <> ?2 AND (?1 OR definition ->> 'location' IS NOT NULL)
-                   UNION ALL SELECT definition, location FROM partition_locations JOIN tables ON tables.name = table_name
-                   WHERE NOT ?3";
         let is_elsewhere = *directory != self.default_location(&table.name);
-        let arguments = params![is_elsewhere, table.name.to_string(), table.keeps_files_when_dropped()];
+        let filter = if is_elsewhere { "TRUE" } else { HAS_LOCATION };
+        let index = if is_elsewhere { "" } else { "INDEXED BY tables_with_location" };
+        let sql = format!(
+            "SELECT definition, NULL FROM tables {index} WHERE name <> ?1 AND {filter}
+             UNION ALL SELECT definition, location FROM partition_locations CROSS JOIN tables ON tables.name = table_name
+             WHERE NOT ?2"
+        );
+        let arguments = params![table.name.to_string(), table.keeps_files_when_dropped()];
         for (other, partition) in
-            rows(db, sql, arguments, |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?)))?
+            rows(db, &sql, arguments, |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?)))?
         {
             let other: TableDefinition = self.parse(&other)?;
             let taken = partition.map_or_else(|| Ok(self.directory_of(&other)), |location| self.parse(&location))?;

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use hive_acid_common::Error;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
+use super::json;
 use super::store::SqlResult;
 use crate::{HeldLock, Holder, LockComponent, LockMode, LockStatus, Operation, TableName, TxnInfo, ValidIds};
 
@@ -67,12 +68,14 @@ pub fn expire_and_purge(db: &Connection, now: i64, timeout: i64, is_dead: impl F
         )?;
         db.execute("DELETE FROM locks WHERE txn IS NULL AND (process = ?1 OR heartbeat < ?2)", expired)?;
     }
-    db.execute("DELETE FROM locks WHERE txn IN (SELECT id FROM txns WHERE state != 'open')", [])?;
+    db.execute("DELETE FROM locks WHERE (SELECT state FROM txns WHERE id = locks.txn) != 'open'", [])?;
+    let sql = "SELECT min(id) FROM txns INDEXED BY txns_by_state WHERE state = 'open'";
+    let oldest_open: Option<i64> = db.query_row(sql, [], |row| row.get(0))?;
+    let sql = "DELETE FROM txns WHERE state = 'committed' AND last_concurrent_txn < ?1";
+    db.execute(sql, [oldest_open.unwrap_or(i64::MAX)])?;
     db.execute(
         "DELETE FROM txns
-         WHERE state = 'committed'
-               AND NOT EXISTS (SELECT 1 FROM txns other WHERE other.state = 'open' AND other.id <= txns.last_concurrent_txn)
-            OR state = 'aborted' AND heartbeat < ?1 AND id NOT IN (SELECT txn FROM write_ids)",
+         WHERE state = 'aborted' AND heartbeat < ?1 AND NOT EXISTS (SELECT 1 FROM write_ids WHERE txn = txns.id)",
         [now - ABORT_RETENTION],
     )?;
     Ok(())
@@ -112,8 +115,9 @@ pub fn commit(db: &Connection, txn: i64) -> SqlResult<Option<Error>> {
     let winner: Option<(i64, String)> = db
         .query_row(
             "SELECT other.id, ours.table_name
-             FROM updates ours JOIN updates theirs USING (table_name, partition) JOIN txns other ON other.id = theirs.txn
-             WHERE ours.txn = ?1 AND other.state = 'committed' AND other.last_concurrent_txn >= ?1",
+             FROM txns other CROSS JOIN updates theirs CROSS JOIN updates ours USING (table_name, partition)
+             WHERE other.state = 'committed' AND other.last_concurrent_txn >= ?1
+               AND theirs.txn = other.id AND ours.txn = ?1",
             [txn],
             |row| Ok((row.get(0)?, row.get(1)?)),
         )
@@ -156,8 +160,8 @@ pub fn heartbeat(db: &Connection, holder: Holder, now: i64) -> SqlResult<()> {
 
 /// Returns the open and the aborted transactions, by id.
 pub fn transactions(db: &Connection) -> SqlResult<Vec<TxnInfo>> {
-    let sql =
-        "SELECT id, state = 'aborted', owner, started, heartbeat FROM txns WHERE state != 'committed' ORDER BY id";
+    let sql = "SELECT id, state = 'aborted', owner, started, heartbeat FROM txns INDEXED BY txns_by_state
+               WHERE state IN ('open', 'aborted') ORDER BY id";
     rows(db, sql, [], |row| {
         let started = time(row.get(3)?);
         let last_heartbeat = time(row.get(4)?);
@@ -206,11 +210,14 @@ pub fn register_write_ids(db: &Connection, table: &str, write_ids: &ValidIds) ->
 pub fn valid_write_ids(db: &Connection, table: &str, txns: &ValidIds) -> SqlResult<ValidIds> {
     let sql = "SELECT coalesce(max(last_write_id), 0) FROM tables WHERE name = ?1";
     let highest = db.query_row(sql, [table], |row| row.get(0))?;
-    let sql = "SELECT txn, write_id FROM write_ids WHERE table_name = ?1";
-    let writes: Vec<(i64, i64)> = rows(db, sql, [table], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    let invalid = writes.iter().filter(|(txn, _)| !txns.is_valid(*txn));
+    let sql = "SELECT txn, write_id FROM write_ids WHERE table_name = ?1 AND txn > ?2
+               UNION ALL SELECT txn, write_id FROM write_ids
+               WHERE table_name = ?1 AND txn IN (SELECT value FROM json_each(?3))";
+    let uncommitted = json(&Vec::from_iter(txns.open().chain(txns.aborted())))?;
+    let arguments = params![table, txns.high_watermark(), uncommitted];
+    let writes: Vec<(i64, i64)> = rows(db, sql, arguments, |row| Ok((row.get(0)?, row.get(1)?)))?;
     let aborted = writes.iter().filter(|(txn, _)| txns.is_aborted(*txn));
-    Ok(ValidIds::new(highest, invalid.map(|write| write.1), aborted.map(|write| write.1)))
+    Ok(ValidIds::new(highest, writes.iter().map(|write| write.1), aborted.map(|write| write.1)))
 }
 
 /// Deletes the records of aborted write ids whose files are gone.

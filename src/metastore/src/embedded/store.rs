@@ -1,5 +1,5 @@
-//! This module opens the embedded metastore's SQLite file. It creates the tables that a new or an older file lacks,
-//! refuses a file of a newer format version, and converts SQLite's errors into ours.
+//! This module opens the embedded metastore's SQLite file. It creates the tables and indexes that a new or an older
+//! file lacks, refuses a file of a newer format version, and converts SQLite's errors into ours.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -45,7 +45,7 @@ impl From<rusqlite::Error> for SqlError {
     }
 }
 
-/// Opens the file, and creates the tables that it lacks. Fails if it has a newer format version.
+/// Opens the file, and creates the tables and indexes that it lacks. Fails if it has a newer format version.
 pub fn open(file: &Path) -> SqlResult<Connection> {
     let mut connection = Connection::open(file)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
@@ -71,13 +71,28 @@ pub fn open(file: &Path) -> SqlResult<Connection> {
         creation.commit()?;
     }
     match version(&connection)? {
-        1..=FORMAT_VERSION => Ok(connection),
+        1..=FORMAT_VERSION => {
+            add_indexes(&mut connection)?;
+            Ok(connection)
+        }
         other => Err(Error::new(
             ErrorKind::Unsupported,
             format_args!("the warehouse has format version {other}, and this hive-acid reads up to {FORMAT_VERSION}"),
         )
         .into()),
     }
+}
+
+/// Creates the indexes of `indexes.sql`, unless the file has the last of them.
+fn add_indexes(connection: &mut Connection) -> SqlResult<()> {
+    let has_indexes =
+        connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'tables_with_location'")?.exists([])?;
+    if !has_indexes {
+        let creation = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        creation.execute_batch(include_str!("indexes.sql"))?;
+        creation.commit()?;
+    }
+    Ok(())
 }
 
 /// Marks the file as having format version 2. Call it in the transaction that stores what version 1 does not have.

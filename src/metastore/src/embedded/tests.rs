@@ -56,3 +56,25 @@ fn a_transaction_without_heartbeats_times_out_and_its_write_stays_aborted() {
     let txns = metastore.valid_txns().unwrap();
     assert_eq!(metastore.valid_write_ids(&table().name, &txns).unwrap().to_string(), "1::1");
 }
+
+#[test]
+fn a_file_of_an_earlier_release_gets_the_indexes_and_keeps_its_version() {
+    let (folder, connector, mut metastore) = warehouse();
+    let located = TableDefinition {
+        name: "located".parse().unwrap(),
+        location: Some(Location::local(folder.path().join("w/t/inner")).unwrap()),
+        ..table()
+    };
+    std::fs::create_dir_all(&connector.state_directory).unwrap();
+    let earlier = Connection::open(connector.file()).unwrap();
+    earlier.execute_batch(include_str!("schema.sql")).unwrap();
+    earlier.pragma_update(None, "user_version", 1).unwrap();
+    let sql = "INSERT INTO tables VALUES ('default.located', 'default', ?1, '{}', 3)";
+    earlier.execute(sql, [json(&located).unwrap()]).unwrap();
+
+    let error = metastore.create_table(&table(), &Constraints::default()).unwrap_err();
+
+    assert!(error.to_string().contains("table default.located has its files here"), "{error}");
+    assert_eq!(metastore.current_write_ids(&[located.name]).unwrap(), [ValidIds::new(3, [], [])]);
+    assert_eq!(earlier.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0)).unwrap(), 1);
+}
