@@ -10,7 +10,7 @@ use bytes::Bytes;
 use hive_acid_common::blocking::locked;
 use hive_acid_common::{At, Error, Execution, Result, Settings, unless_missing};
 
-use crate::{Entry, FileSystem, Location, OpenFile, WriteFile, schemes};
+use crate::{DirectoryWatches, Entry, FileSystem, Location, OpenFile, WriteFile, schemes};
 
 /// Whether Hive skips a file or directory of this name: one that starts with `_` or `.`, or with `-tmp.` as Hive 4's
 /// temporary directories do.
@@ -31,6 +31,7 @@ pub struct Storage {
     connected: Arc<Mutex<HashMap<String, Arc<dyn FileSystem>>>>,
     bytes_read: Arc<AtomicU64>,
     files_opened: Arc<AtomicU64>,
+    watches: Option<Arc<DirectoryWatches>>,
     #[cfg(feature = "conformance")]
     hook: Option<crate::faulty::Hook>,
 }
@@ -55,6 +56,17 @@ impl Storage {
     #[must_use]
     pub fn with_hook(self, hook: Option<crate::faulty::Hook>) -> Self {
         Self { hook, ..self }
+    }
+
+    /// Returns a storage that has [`Self::watches`]. Use it only where no other machine changes the tables.
+    #[must_use]
+    pub fn with_watches(self) -> Self {
+        Self { watches: Some(Arc::new(DirectoryWatches::new())), ..self }
+    }
+
+    /// The watches on the large local directories that have been listed, if [`Self::with_watches`] has asked for them.
+    pub fn watches(&self) -> Option<&DirectoryWatches> {
+        self.watches.as_deref()
     }
 
     /// The settings that this storage was created with.
@@ -156,6 +168,9 @@ impl Storage {
     pub fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
         let mut entries = self.file_system(directory)?.list(directory).at(directory)?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
+        if let Some(watches) = &self.watches {
+            watches.note_size(directory, entries.len());
+        }
         Ok(entries)
     }
 

@@ -23,6 +23,7 @@ mod schemes;
 mod scratch;
 pub mod secrets;
 mod umask;
+mod watch;
 
 pub use access::{Storage, is_hidden};
 pub use file_system::{Entry, FileSystem, ReadFile, WriteFile};
@@ -30,3 +31,4 @@ pub use location::Location;
 pub use open_file::{FileReader, OpenFile};
 pub use replacement::{draft_for, replace_with_draft};
 pub use scratch::Scratch;
+pub use watch::{DirectoryWatches, WatchedListing};

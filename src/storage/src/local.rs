@@ -31,6 +31,20 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), sync)
 }
 
+/// Describes the entry of `directory` that has this name, or returns `None` if it has been removed since it was listed.
+/// A dangling link is an error instead, because it may stand for data that a reader would otherwise miss.
+pub(crate) fn entry(directory: &Location, name: String) -> Result<Option<Entry>> {
+    let path = path(directory)?.join(&name);
+    let metadata = match fs::metadata(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+        other => other.map_err(Error::external).at(path.display())?,
+    };
+    let is_directory = metadata.is_dir();
+    let length = metadata.len();
+    let modified = metadata.modified()?;
+    Ok(Some(Entry { location: directory.join(&name), name, is_directory, length, modified }))
+}
+
 impl FileSystem for LocalFileSystem {
     fn has_atomic_rename(&self) -> bool {
         true
@@ -46,20 +60,11 @@ impl FileSystem for LocalFileSystem {
 
     fn list(&self, directory: &Location) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for entry in fs::read_dir(path(directory)?)? {
-            let entry = entry?;
-            let name = entry.file_name().into_string();
-            let name = name.map_err(|_| Error::unsupported("a name that is not UTF-8").at(entry.path().display()))?;
-            let metadata = match fs::metadata(entry.path()) {
-                // Skip an entry that has been removed since it was listed. A dangling link is an error instead, because
-                // it may stand for data that a reader would otherwise miss.
-                Err(error) if error.kind() == io::ErrorKind::NotFound && !entry.path().is_symlink() => continue,
-                other => other.map_err(Error::external).at(entry.path().display())?,
-            };
-            let is_directory = metadata.is_dir();
-            let length = metadata.len();
-            let modified = metadata.modified()?;
-            entries.push(Entry { location: directory.join(&name), name, is_directory, length, modified });
+        for found in fs::read_dir(path(directory)?)? {
+            let found = found?;
+            let name = found.file_name().into_string();
+            let name = name.map_err(|_| Error::unsupported("a name that is not UTF-8").at(found.path().display()))?;
+            entries.extend(entry(directory, name)?);
         }
         Ok(entries)
     }
