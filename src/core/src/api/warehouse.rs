@@ -44,6 +44,8 @@ pub struct Warehouse {
     pub(crate) commits: Arc<AtomicU64>,
     /// The automatic compactions that commits have started.
     pub(crate) background: Arc<Mutex<Vec<tokio::task::JoinHandle<()>>>>,
+    /// Until when automatic cleaning does not list a large partition again, by the partition's directory.
+    pub(crate) cleaning_pauses: Arc<Mutex<BTreeMap<Location, std::time::Instant>>>,
     /// The connection of each role that has been taken over, so that `flush` can wait for it too.
     pub(crate) roles: Arc<Mutex<BTreeMap<String, Client>>>,
 }
@@ -374,14 +376,16 @@ impl Warehouse {
         // Only Hive can put a row into the wrong bucket, and Hive never writes to the embedded warehouse.
         settings.trust_buckets |= is_embedded;
         settings.write_memory = settings.write_memory.min(settings.memory.map_or(usize::MAX, |memory| memory / 4));
+        let storage = Storage::new(&settings);
         Ok(Self {
             client,
-            storage: Storage::new(&settings),
+            storage: if is_embedded { storage.with_watches() } else { storage },
             is_embedded,
             settings: Arc::new(settings),
             unanswered: Arc::default(),
             commits: Arc::default(),
             background: Arc::default(),
+            cleaning_pauses: Arc::default(),
             roles: Arc::default(),
         })
     }

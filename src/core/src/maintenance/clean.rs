@@ -103,6 +103,8 @@ pub(crate) struct CleaningPlan {
     damage: Option<Error>,
     /// The earliest time at which something that the retention has kept may become removable.
     pub more_at: Option<SystemTime>,
+    /// The largest number of directories that the cleaning keeps in one partition.
+    pub most_kept: usize,
 }
 
 impl CleaningPlan {
@@ -245,7 +247,7 @@ async fn find_removable(
     // queue is read on both sides of the listing, to catch a compaction that ended or began meanwhile.
     busy.extend(publisher.unfinished_compactions(table).await?);
 
-    let mut plan = CleaningPlan { rules, found: Vec::new(), readers: None, damage: None, more_at: None };
+    let mut plan = CleaningPlan { rules, found: Vec::new(), readers: None, damage: None, more_at: None, most_kept: 0 };
     let mut add = |found: Vec<(Entry, Reason)>| {
         let wanted = found.into_iter().filter(|(_, reason)| *reason != Reason::Aborted || !plan.rules.keeps_aborted);
         plan.found.extend(wanted.map(|(entry, reason)| RemovableEntry { entry, reason }));
@@ -279,6 +281,7 @@ async fn find_removable(
         }
         let unneeded = removable(&listing, &snapshot.view, cutoff);
         let has_obsolete = unneeded.iter().any(|(_, reason)| *reason == Reason::Obsolete);
+        plan.most_kept = plan.most_kept.max(listing.directories.len().saturating_sub(unneeded.len()));
         // A mark must outlast what it marks, which a retention can keep.
         let marked = listing.marked_names();
         let mut hidden = listing.hidden.clone();
@@ -286,8 +289,8 @@ async fn find_removable(
         hidden.retain(|entry| name_before_cleaning(&entry.name).is_none_or(goes));
         add(unneeded);
         add(abandoned(&hidden, &txn.txns, now).collect());
-        let times =
-            listing.directories.iter().filter(|_| listing.has_obsolete()).map(|directory| directory.entry.modified);
+        let has_replaced = listing.has_obsolete();
+        let times = listing.directories.iter().filter(|_| has_replaced).map(|directory| directory.entry.modified);
         replaced_at.extend(times.filter(|&time| cutoff.is_some_and(|cutoff| time > cutoff)).min());
         if has_obsolete {
             listing.directories.retain(|directory| cutoff.is_none_or(|cutoff| directory.entry.modified <= cutoff));

@@ -37,6 +37,8 @@ pub struct CompactOptions {
     /// Whether to leave out the request that hands a partition with aborted writes to the compactor of Hive 2 or 3. A
     /// purge sets this, because our cleaner skips a partition for which Hive has a compaction queued.
     pub(crate) without_hand_over: bool,
+    /// Whether a minor compaction leaves large compacted deltas alone, as an automatic one does. See `tiers`.
+    pub(crate) leaves_large_deltas: bool,
 }
 
 /// The compaction of one partition, as it was done or as a dry run would do it.

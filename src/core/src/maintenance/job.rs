@@ -21,11 +21,12 @@ use crate::maintenance::merge::attempt::{CompactedFile, CompactionOrder};
 use crate::maintenance::merge::input::inputs;
 use crate::maintenance::merge::verify::Verification;
 use crate::maintenance::merge::worker::{CompactionTask, Written, create_output, output_disappeared};
-use crate::maintenance::policy::{self, Backlog, Output};
+use crate::maintenance::policy::{self, Backlog, DeltaSizes, Output};
 use crate::maintenance::publish::{Publisher, publisher};
+use crate::maintenance::tiers::without_large_deltas;
 use crate::predicate::Predicate;
+use crate::scan::current::list_current;
 use crate::scan::listing::Listing;
-use crate::scan::plan::list_partition;
 use crate::scan::read::Reading;
 use crate::table::{AcidFormat, write_options};
 use crate::txn::Purpose;
@@ -38,9 +39,10 @@ pub(crate) struct Survey {
     /// The compactor's view, which ends below the lowest open write id.
     pub view: Arc<View>,
     /// The partition's directories under `view`. The listing is empty if a base that `view` cannot use may have let a
-    /// cleaner remove some of them.
+    /// cleaner remove some of them. In the embedded warehouse, it may lack obsolete directories.
     pub listing: Listing,
     pub backlog: Backlog,
+    pub delta_sizes: DeltaSizes,
 }
 
 /// How many rows a compaction has written, and how many of them were in stripes that it copied.
@@ -56,7 +58,7 @@ impl Survey {
         let view = Arc::new(reader.for_compactor());
         // An overwrite above an open write has replaced everything below it, so nothing there is worth compacting.
         let listing =
-            Some(list_partition(storage, &partition, &view, acid)?).filter(|listing| listing.history == History::Whole);
+            Some(list_current(storage, &partition, &view, acid)?).filter(|listing| listing.history == History::Whole);
         let mut listing = listing.unwrap_or_default();
         // The service goes by the age of the base, for which an object store keeps no time.
         let base = listing.base().map(|base| base.entry.name.clone());
@@ -64,13 +66,14 @@ impl Survey {
         {
             directory.entry.modified = storage.time_of(&directory.entry)?;
         }
-        let mut backlog = Backlog::measure(storage, &listing, &view)?;
+        let delta_sizes = policy::delta_sizes(storage, &listing)?;
+        let mut backlog = Backlog::measure(storage, &listing, &delta_sizes, &view)?;
         if partition.name.is_empty() && acid.is_some_and(|acid| !acid.is_hive_2()) {
             // All aborted writes of an unpartitioned table count, even those that left no directory. Hive 2 is the
             // exception, since its ids are those of the transactions on all tables.
             backlog.aborted = view.write_ids.aborted().count() as u64;
         }
-        Ok(Self { partition, view, listing, backlog })
+        Ok(Self { partition, view, listing, backlog, delta_sizes })
     }
 
     /// Returns the directories that a compaction of this kind would write, or `None` if there is nothing to gain.
@@ -131,6 +134,15 @@ impl Job {
         let names = output.iter_mut().flat_map(|output| &mut output.directories);
         names.for_each(|name| name.visibility = publisher.publishes_by_commit().then_some(txn));
         Ok(Self { snapshot, survey, kind, output })
+    }
+
+    /// Narrows a minor compaction to the deltas that [`without_large_deltas`] leaves. The output gets no `_v` suffix, so
+    /// the compaction must be one that is published by renames.
+    pub fn leaving_large_deltas(self, publisher: &dyn Publisher) -> Self {
+        let Self { snapshot, survey, kind, .. } = self;
+        let survey = without_large_deltas(survey);
+        let output = survey.output(kind, publisher);
+        Self { snapshot, survey, kind, output }
     }
 
     /// Writes the output and reads it back. Returns its directories and its row counts.

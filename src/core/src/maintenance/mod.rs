@@ -58,6 +58,7 @@ pub(crate) mod removable;
 pub(crate) mod repair;
 pub(crate) mod schedule;
 pub(crate) mod service;
+mod tiers;
 pub(crate) mod visit;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 //! The rules and the settings are those of Hive's initiator. Apart from measuring file sizes, everything here is a
 //! function of a listing and a view, so `inspect` and dry runs report what a compaction would really do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use hive_acid_common::{Error, Result, Site};
@@ -59,15 +59,12 @@ pub struct Backlog {
 
 impl Backlog {
     /// Measures a partition. `listing` and `view` must be a compactor's.
-    pub fn measure(storage: &Storage, listing: &Listing, view: &View) -> Result<Self> {
-        let bytes =
-            |entries: Vec<Entry>| Ok::<_, Error>(storage.visible_files(entries)?.iter().map(|file| file.length).sum());
-        let deltas: Vec<Entry> = live_deltas(listing).map(|directory| directory.entry.clone()).collect();
+    pub fn measure(storage: &Storage, listing: &Listing, delta_sizes: &DeltaSizes, view: &View) -> Result<Self> {
         let base = listing.base().map_or_else(|| listing.originals.clone(), |base| vec![base.entry.clone()]);
         Ok(Self {
-            deltas: deltas.len() as u64,
-            base_bytes: if deltas.is_empty() { 0 } else { bytes(base)? },
-            delta_bytes: bytes(deltas)?,
+            deltas: live_deltas(listing).count() as u64,
+            base_bytes: if delta_sizes.is_empty() { 0 } else { size_of_files(storage, base)? },
+            delta_bytes: delta_sizes.values().sum(),
             aborted: aborted_writes(listing.directories.iter(), view).len() as u64,
         })
     }
@@ -99,7 +96,25 @@ impl Backlog {
     }
 }
 
-fn live_deltas(listing: &Listing) -> impl Iterator<Item = &Directory> {
+/// The bytes in a partition's live deltas and delete deltas, by their lowest and their highest write id.
+pub type DeltaSizes = BTreeMap<(i64, i64), u64>;
+
+/// Lists the live deltas and delete deltas, and adds up the sizes of their files.
+pub fn delta_sizes(storage: &Storage, listing: &Listing) -> Result<DeltaSizes> {
+    let mut sizes = DeltaSizes::new();
+    for delta in live_deltas(listing) {
+        let name = delta.candidate.name;
+        *sizes.entry((name.min, name.max)).or_default() += size_of_files(storage, vec![delta.entry.clone()])?;
+    }
+    Ok(sizes)
+}
+
+fn size_of_files(storage: &Storage, entries: Vec<Entry>) -> Result<u64> {
+    Ok(storage.visible_files(entries)?.iter().map(|file| file.length).sum())
+}
+
+/// Returns the live deltas and delete deltas.
+pub(super) fn live_deltas(listing: &Listing) -> impl Iterator<Item = &Directory> {
     listing
         .live()
         .map(|(directory, _)| directory)

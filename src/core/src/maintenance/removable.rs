@@ -22,6 +22,7 @@
 //!
 //! [`hide`] takes each entry out of the listing in one step, under a name that still tells what it was.
 
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use hive_acid_common::Result;
@@ -74,17 +75,14 @@ pub fn removable(listing: &Listing, view: &View, cutoff: Option<SystemTime>) -> 
     at_cutoff.directories.retain(|directory| cutoff.is_none_or(|cutoff| directory.entry.modified <= cutoff));
     let at_cutoff = at_cutoff.seen_by(&settled);
 
-    let is_obsolete = |listing: &Listing, wanted: &Directory| {
-        listing
-            .directories
-            .iter()
-            .any(|directory| directory.state == State::Obsolete && directory.entry.name == wanted.entry.name)
-    };
+    let obsolete_now = obsolete_names(&now);
+    let obsolete_at_cutoff = obsolete_names(&at_cutoff);
+    let is_obsolete = |name: &str| obsolete_now.contains(name) && obsolete_at_cutoff.contains(name);
     let reason = |directory: &Directory| match directory.state {
         State::Aborted => Some(Reason::Aborted),
         // The rest of a streaming batch may still be written, or may be hidden only until an open write ends.
         _ if directory.candidate.name.max > settled.write_ids.high_watermark() => None,
-        _ => (is_obsolete(&now, directory) && is_obsolete(&at_cutoff, directory)).then_some(Reason::Obsolete),
+        _ => is_obsolete(&directory.entry.name).then_some(Reason::Obsolete),
     };
     let mut directories: Vec<_> =
         listing.directories.iter().filter_map(|directory| Some((directory, reason(directory)?))).collect();
@@ -103,6 +101,11 @@ pub fn removable(listing: &Listing, view: &View, cutoff: Option<SystemTime>) -> 
         found.extend(listing.originals.iter().filter(was_read).map(|entry| (entry.clone(), Reason::Obsolete)));
     }
     found
+}
+
+fn obsolete_names(listing: &Listing) -> HashSet<&str> {
+    let obsolete = listing.directories.iter().filter(|directory| directory.state == State::Obsolete);
+    obsolete.map(|directory| directory.entry.name.as_str()).collect()
 }
 
 /// Returns those of `entries` that are unfinished work which no one will finish.

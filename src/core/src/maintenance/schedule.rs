@@ -1,6 +1,7 @@
-//! The timing of the compactor service: the hours in which it may start work, and its pauses after failures.
+//! The timing of the compactor service: the hours in which it may start work, its pauses after failures, and the pauses
+//! between cleanings of a large partition.
 //!
-//! Both types are given the time, and read no clock. `service` and `visit` use them.
+//! Nothing here reads a clock. `service`, `visit` and `automatic` use this module.
 
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,6 +10,18 @@ use hive_acid_common::{Error, Result};
 
 const MINUTES_PER_DAY: u64 = 24 * 60;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * 3600);
+/// The number of directories from which a partition is not listed for cleaning at every opportunity.
+const MANY_DIRECTORIES: usize = 128;
+/// How much each directory of such a partition adds to the pause between its cleanings.
+const PAUSE_PER_DIRECTORY: Duration = Duration::from_millis(50);
+
+/// Returns how long to wait before a partition in which cleaning keeps this many directories is listed for it again, or
+/// `None` if there is no need to wait.
+///
+/// Cleaning must list all that the retention keeps. The pause grows with that, so the work in each second does not.
+pub fn pause_after_cleaning(directories: usize) -> Option<Duration> {
+    (directories >= MANY_DIRECTORIES).then(|| PAUSE_PER_DIRECTORY * u32::try_from(directories).unwrap_or(u32::MAX))
+}
 
 /// A period of each day, in UTC, which may span midnight. It parses from text such as `22:00-06:00`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

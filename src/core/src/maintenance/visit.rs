@@ -17,7 +17,7 @@ use crate::maintenance::compact::{
 use crate::maintenance::for_maintenance;
 use crate::maintenance::job::Survey;
 use crate::maintenance::publish::publisher;
-use crate::maintenance::schedule::Backoff;
+use crate::maintenance::schedule::{Backoff, pause_after_cleaning};
 use crate::maintenance::service::{CompactorOptions, Pass};
 
 /// The service's state for one table. It is kept only in memory: a new service lists every table once.
@@ -29,6 +29,8 @@ pub(crate) struct AdoptedTable {
     compact_at: Option<SystemTime>,
     /// When the table must next be listed for cleaning. With `None`, that waits for a change or a compaction.
     clean_at: Option<SystemTime>,
+    /// The end of the pause after the last cleaning, if that has kept many directories.
+    clean_not_before: Option<SystemTime>,
     /// A cleaning that is waiting for readers. It is kept between passes, so that it waits for the same readers and not
     /// for ever new ones.
     cleaning: Option<CleaningPlan>,
@@ -92,6 +94,7 @@ impl AdoptedTable {
             self.cleaning = None;
             self.clean_at = None;
         }
+        self.clean_at = self.clean_at.and(self.clean_at.max(self.clean_not_before));
         if self.cleaning.is_none() && self.clean_at.is_some_and(|time| time <= SystemTime::now()) {
             let keeps_aborted = publisher(warehouse).has_rival_workers(warehouse).await?;
             let cleaning =
@@ -99,6 +102,7 @@ impl AdoptedTable {
                     .await?;
             pass.listed = 1;
             self.clean_at = cleaning.more_at;
+            self.clean_not_before = pause_after_cleaning(cleaning.most_kept).map(|pause| SystemTime::now() + pause);
             self.cleaning = Some(cleaning);
         }
         if let Some(cleaning) = &mut self.cleaning {

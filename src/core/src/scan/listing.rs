@@ -69,14 +69,20 @@ impl Listing {
             let name = directory.candidate.name;
             (name.kind != DirectoryKind::Base, name.min, name.max, name.statement, name.kind)
         });
-        let names: Vec<DirectoryName> = listing.directories.iter().map(|directory| directory.candidate.name).collect();
+        let names = listing.directories.iter().map(|directory| directory.candidate.name);
+        let deltas = Vec::from_iter(names.filter(|name| name.kind != DirectoryKind::Base));
+        // Only the deltas that start within a delta's range tell whether it is half of a pair.
+        let starting_in = |range: DirectoryName| {
+            let start = deltas.partition_point(|delta| delta.min < range.min);
+            &deltas[start..deltas.partition_point(|delta| delta.min <= range.max)]
+        };
         // The rows of an insert-only table carry no write id, so a compacted delta with later writes cannot be
         // filtered. A snapshot that has held its locks from the start reads that delta's inputs instead.
         let is_protected = acid == Some(AcidFormat::InsertOnly) && view.is_protected();
         for Candidate { name, is_withheld, .. } in
             listing.directories.iter_mut().map(|directory| &mut directory.candidate)
         {
-            *is_withheld = view.whole_pairs && is_half_of_a_pair(name, &names, view)
+            *is_withheld = view.whole_pairs && is_half_of_a_pair(name, starting_in(*name), view)
                 || is_protected && name.min < name.max && name.max > view.write_ids.settled();
         }
         Ok(listing.seen_by(view))

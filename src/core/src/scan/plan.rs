@@ -13,6 +13,7 @@ use hive_acid_metastore::Partition;
 use hive_acid_orc::Type;
 use hive_acid_storage::Storage;
 
+use super::current::list_current;
 use super::files::PartitionFiles;
 use super::insert_only::PlainFile;
 use super::listing::Listing;
@@ -73,7 +74,8 @@ impl Planner {
     /// a cleaner cannot make the scan lose rows unnoticed.
     pub fn splits(&self, partition: &Partition) -> Result<Vec<Split>> {
         let spec = &self.plan.reading.spec;
-        let mut listing = list_partition(&self.storage, partition, &self.view, spec.acid)?;
+        let list = if self.view.is_protected() { list_current } else { list_partition };
+        let mut listing = list(&self.storage, partition, &self.view, spec.acid)?;
         listing.check_history(&self.storage, &self.view)?;
         if self.base_only {
             listing.directories.retain(|directory| directory.candidate.name.kind == DirectoryKind::Base);

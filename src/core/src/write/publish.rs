@@ -14,6 +14,7 @@ use hive_acid_storage::{Entry, Location, Scratch, Storage, is_hidden};
 use super::Staged;
 use crate::layout::names::{DirectoryKind, DirectoryName};
 use crate::layout::select::View;
+use crate::scan::current::{current_entries, up_to};
 use crate::table::{AcidFormat, canonical_partition};
 use crate::txn::TableView;
 
@@ -99,7 +100,12 @@ pub fn check_partition(
     let mut has_base = false;
     let mut copy_file = None;
     let must_be_empty = table.definition.is_on("immutable") && effect != Effect::Replaces;
-    for entry in storage.list_if_there(partition)?.unwrap_or_default() {
+    // A directory that was replaced before this write began cannot conflict with it.
+    let entries = match current_entries(storage, partition, &up_to(view, write_id - 1), table.spec.acid) {
+        Some(entries) => entries,
+        None => storage.list_if_there(partition)?.unwrap_or_default(),
+    };
+    for entry in entries {
         if must_be_empty && is_of_another_write(&entry, view, write_id) {
             let table = &table.definition.name;
             let message = format!("{table} has immutable=true, so only an overwrite can change what has been written");

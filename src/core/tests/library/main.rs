@@ -9,6 +9,7 @@ mod compaction_faults;
 mod copied_stripes;
 mod fixture;
 mod maintenance;
+mod many_commits;
 mod pruning;
 mod replay;
 mod scans;

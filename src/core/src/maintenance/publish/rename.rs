@@ -167,7 +167,10 @@ async fn compact_by_rename(
     options: &CompactOptions,
 ) -> Result<Option<Compaction>> {
     let publisher = publisher(&table.warehouse);
-    let job = Job::start(table, partition, kind).await?;
+    let mut job = Job::start(table, partition, kind).await?;
+    if options.leaves_large_deltas && kind == CompactionKind::Minor {
+        job = job.leaving_large_deltas(publisher);
+    }
     let Survey { partition, listing, view, .. } = &job.survey;
     let mut done = None;
     if let Some(output) = &job.output {
