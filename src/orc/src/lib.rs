@@ -51,4 +51,4 @@ pub use read::{
 pub use statistics::{Scalar, Statistics};
 pub use time::{Calendar, Zone};
 pub use types::{Field, Type};
-pub use write::{WriteOptions, Writer};
+pub use write::{WriteOptions, Writer, map_on_pool};

@@ -6,6 +6,7 @@
 
 use std::sync::LazyLock;
 
+use rayon::iter::{ParallelBridge, ParallelIterator};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// The compression pool. It is `None` on a machine with one core, and where no thread can be started.
@@ -20,4 +21,17 @@ pub static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 /// needs a lock that the caller holds around the writer would deadlock.
 pub fn if_safe_to_wait() -> Option<&'static ThreadPool> {
     POOL.as_ref().filter(|pool| pool.current_thread_index() == rayon::current_thread_index())
+}
+
+/// Runs `work` on each item, on the threads that all writers share, and returns the results in the order of the items.
+///
+/// The items are started in their order. Writers of other formats use this, so that a process has one thread for each
+/// core however many files it writes. `work` must not wait for I/O, because that would hold up every writer.
+pub fn map_on_pool<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let Some(pool) = if_safe_to_wait() else { return items.into_iter().map(work).collect() };
+    let numbered = items.into_iter().enumerate();
+    let mut results: Vec<(usize, R)> =
+        pool.install(|| numbered.par_bridge().map(|(number, item)| (number, work(item))).collect());
+    results.sort_unstable_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
 }

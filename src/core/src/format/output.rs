@@ -5,7 +5,7 @@
 
 use std::io::Write;
 
-use ::parquet::arrow::ArrowWriter;
+use ::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use ::parquet::basic::Compression;
 use ::parquet::file::properties::WriterProperties;
 use arrow::array::{Array, ArrayRef, RecordBatch};
@@ -14,6 +14,7 @@ use arrow::ipc::writer::StreamWriter;
 use hive_acid_common::{Error, Result};
 use hive_acid_orc::{Field, Form, Losses, Type, WriteOptions, present};
 
+use super::portable_parquet::PortableParquetWriter;
 use super::{csv, json};
 use crate::schema::{Conversion, arrow_schema, batch, conform};
 
@@ -46,7 +47,7 @@ enum FormatWriter<W: Write + Send> {
     Csv(W),
     Jsonl(W),
     Arrow(Box<StreamWriter<W>>),
-    Parquet(Box<ArrowWriter<W>>),
+    Parquet(Box<PortableParquetWriter<W>>),
     Orc(Box<hive_acid_orc::Writer>, W),
 }
 
@@ -81,9 +82,8 @@ impl<W: Write + Send> Encoder<W> {
             OutputFormat::Arrow => FormatWriter::Arrow(Box::new(StreamWriter::try_new(sink, &schema)?)),
             OutputFormat::Parquet => {
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-                FormatWriter::Parquet(Box::new(
-                    ArrowWriter::try_new(sink, schema.clone(), Some(properties)).map_err(Error::external)?,
-                ))
+                let options = ArrowWriterOptions::new().with_properties(properties);
+                FormatWriter::Parquet(Box::new(PortableParquetWriter::new(sink, schema.clone(), options)?))
             }
             OutputFormat::Orc => FormatWriter::Orc(
                 Box::new(hive_acid_orc::Writer::new(Type::Struct(fields.clone()), WriteOptions::default())?),
@@ -128,7 +128,7 @@ impl<W: Write + Send> Encoder<W> {
                 sink.write_all(&text)?;
             }
             FormatWriter::Arrow(writer) => writer.write(&rows)?,
-            FormatWriter::Parquet(writer) => writer.write(&rows).map_err(Error::external)?,
+            FormatWriter::Parquet(writer) => writer.write(&rows)?,
             FormatWriter::Orc(writer, sink) => {
                 writer.write(&rows)?;
                 sink.write_all(&writer.take_output())?;
@@ -142,7 +142,7 @@ impl<W: Write + Send> Encoder<W> {
         let mut sink = match self.output {
             FormatWriter::Csv(sink) | FormatWriter::Jsonl(sink) => sink,
             FormatWriter::Arrow(writer) => writer.into_inner()?,
-            FormatWriter::Parquet(writer) => writer.into_inner().map_err(Error::external)?,
+            FormatWriter::Parquet(writer) => writer.finish()?,
             FormatWriter::Orc(writer, mut sink) => sink.write_all(&writer.finish()).map(|()| sink)?,
         };
         sink.flush()?;

@@ -26,6 +26,7 @@ use crate::schema::{hive_type, store};
 use crate::table::TableSpec;
 
 const BATCH_ROWS: usize = 8192;
+const SECONDS_PER_DAY: i64 = 86_400;
 
 /// An open Parquet file, whose footer has been read.
 pub struct ParquetFile {
@@ -226,12 +227,11 @@ impl TimeConversion {
                 let wall_clock = |fine: i128, coarse: i128| {
                     // `fine` may have wrapped around, but its difference from `coarse` is exact.
                     let stored = coarse + i128::from((fine as i64).wrapping_sub(coarse as i64));
-                    let day = calendar.day_to_proleptic(stored.div_euclid(NANOS_PER_DAY) as i64);
-                    let instant = i128::from(day) * NANOS_PER_DAY + stored.rem_euclid(NANOS_PER_DAY);
-                    let seconds = instant.div_euclid(NANOS_PER_SECOND) as i64;
-                    instant
-                        + i128::from(if self.old_zone_rules { zone.offset(seconds) } else { zone.offset_at(seconds) })
-                            * NANOS_PER_SECOND
+                    let (day, nanos) = day_and_nanos(stored);
+                    let day = calendar.day_to_proleptic(day);
+                    let seconds = day * SECONDS_PER_DAY + nanos / NANOS_PER_SECOND as i64;
+                    let offset = if self.old_zone_rules { zone.offset(seconds) } else { zone.offset_at(seconds) };
+                    i128::from(day) * NANOS_PER_DAY + i128::from(nanos) + i128::from(offset) * NANOS_PER_SECOND
                 };
                 let values: Decimal128Array =
                     binary(fine.as_primitive::<Decimal128Type>(), coarse.as_primitive::<Decimal128Type>(), wall_clock)?;
@@ -250,6 +250,15 @@ impl TimeConversion {
             Ok(self.correct(&make_array(fine.clone()), &make_array(coarse.clone()), ty)?.to_data())
         });
         Ok(make_array(fine.clone().into_builder().child_data(children.collect::<Result<_>>()?).build()?))
+    }
+}
+
+/// Splits nanoseconds since 1970 into the two parts of an INT96: the day since 1970, and the nanoseconds of that day.
+pub(super) fn day_and_nanos(timestamp: i128) -> (i64, i64) {
+    // Dividing in 128 bits is a library call, and the years from 1678 to 2261 do not need it.
+    match i64::try_from(timestamp) {
+        Ok(short) => (short.div_euclid(NANOS_PER_DAY as i64), short.rem_euclid(NANOS_PER_DAY as i64)),
+        Err(_) => (timestamp.div_euclid(NANOS_PER_DAY) as i64, timestamp.rem_euclid(NANOS_PER_DAY) as i64),
     }
 }
 

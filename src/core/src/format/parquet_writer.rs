@@ -2,26 +2,32 @@
 //!
 //! Hive needs timestamps as INT96 and decimals as fixed-length byte arrays, which Arrow's Parquet writer does not
 //! offer. This module therefore uses the `parquet` crate's column writers, and works out the definition and repetition
-//! levels of nested values itself.
+//! levels of nested values itself. The columns are encoded in parallel, a few batches at a time, so a row group is held
+//! in memory only as compressed pages.
 
-use std::sync::Arc;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, RecordBatch};
 use arrow::datatypes::*;
 use bytes::Bytes;
+use hive_acid_common::blocking::locked;
 use hive_acid_common::{Error, Result};
 use hive_acid_orc::{Calendar, Field, Type};
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical};
-use parquet::column::writer::ColumnWriter;
-use parquet::data_type::{ByteArray, Int96};
+use parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
+use parquet::column::writer::{ColumnWriter, get_column_writer};
+use parquet::data_type::{ByteArray, FixedLenByteArray, Int96};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{Type as Node, TypePtr};
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::{ColumnDescPtr, Type as Node, TypePtr};
 
-use crate::schema::text::NANOS_PER_DAY;
+use super::parquet::day_and_nanos;
+use super::parquet_columns::{WaitingRows, by_column};
 
+/// A row group is ended once its rows have taken this much memory as Arrow arrays.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 /// Roughly how many slots are passed to a column writer in one call.
 const SLOTS_AT_ONCE: usize = 1024;
@@ -32,9 +38,35 @@ pub struct HiveParquetWriter {
     file: SerializedFileWriter<Vec<u8>>,
     columns: Vec<Field>,
     calendar: Calendar,
-    /// The rows of the open row group.
-    waiting: Vec<RecordBatch>,
-    waiting_bytes: usize,
+    /// The columns of the open row group. Empty until the first of its rows are encoded.
+    open_columns: Vec<OpenColumn>,
+    waiting: WaitingRows,
+    /// The memory that the rows of the open row group have taken as Arrow arrays, including the rows that are waiting.
+    open_bytes: usize,
+}
+
+/// One column of the open row group.
+struct OpenColumn {
+    ty: Type,
+    /// The encoder of each of the column's leaves, with the pages that it has finished.
+    leaves: Vec<(ColumnWriter<'static>, Pages)>,
+}
+
+/// The finished pages of one column chunk. They stay in memory until the row group ends, because a chunk must be
+/// contiguous in the file.
+#[derive(Clone)]
+struct Pages(Arc<Mutex<TrackedWrite<Vec<u8>>>>);
+
+impl PageWriter for Pages {
+    fn write_page(&mut self, page: CompressedPage) -> Result<PageWriteSpec, ParquetError> {
+        let mut guard = locked(&self.0);
+        let sink: &mut TrackedWrite<Vec<u8>> = &mut guard;
+        SerializedPageWriter::new(sink).write_page(page)
+    }
+
+    fn close(&mut self) -> Result<(), ParquetError> {
+        locked(&self.0).flush().map_err(ParquetError::from)
+    }
 }
 
 fn failed(error: ParquetError) -> Error {
@@ -175,58 +207,93 @@ impl HiveParquetWriter {
             );
         let file =
             SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties.build())).map_err(failed)?;
-        Ok(Self { file, columns, calendar, waiting: Vec::new(), waiting_bytes: 0 })
+        Ok(Self { file, columns, calendar, open_columns: Vec::new(), waiting: WaitingRows::default(), open_bytes: 0 })
     }
 
+    /// Returns an estimate of the memory that the open row group holds: the size of its rows before they were encoded.
     pub fn buffered_bytes(&self) -> usize {
-        self.waiting_bytes
+        self.open_bytes
     }
 
     /// Adds rows in the stored form. No bytes are returned until a row group is full.
     pub fn write(&mut self, rows: &RecordBatch) -> Result<Vec<u8>> {
-        self.waiting_bytes += rows.get_array_memory_size();
+        self.open_bytes += rows.get_array_memory_size();
         self.waiting.push(rows.clone());
-        if self.waiting_bytes < ROW_GROUP_BYTES { Ok(Vec::new()) } else { self.end_row_group() }
+        if self.waiting.is_full() {
+            self.encode()?;
+        }
+        if self.open_bytes < ROW_GROUP_BYTES { Ok(Vec::new()) } else { self.end_row_group() }
+    }
+
+    /// Encodes the waiting rows into the open row group.
+    fn encode(&mut self) -> Result<()> {
+        if self.open_columns.is_empty() {
+            self.open_columns = self.new_columns();
+        }
+        let calendar = self.calendar;
+        self.waiting.encode(&mut self.open_columns, |column, values| column.write(values, calendar))
+    }
+
+    /// Returns the columns of a new row group.
+    fn new_columns(&self) -> Vec<OpenColumn> {
+        let schema = self.file.schema_descr();
+        let leaf = |descriptor: &ColumnDescPtr| {
+            let pages = Pages(Arc::new(Mutex::new(TrackedWrite::new(Vec::new()))));
+            let properties = Arc::clone(self.file.properties());
+            (get_column_writer(Arc::clone(descriptor), properties, Box::new(pages.clone())), pages)
+        };
+        let leaves = by_column(schema, schema.columns().iter().map(leaf));
+        self.columns.iter().zip(leaves).map(|(column, leaves)| OpenColumn { ty: column.ty.clone(), leaves }).collect()
     }
 
     pub fn end_row_group(&mut self) -> Result<Vec<u8>> {
-        if self.waiting.is_empty() {
+        if self.open_bytes == 0 {
             return Ok(Vec::new());
         }
+        self.encode()?;
+        self.open_bytes = 0;
         let mut group = self.file.next_row_group().map_err(failed)?;
-        for (position, column) in self.columns.iter().enumerate() {
-            let shredded = |rows: &RecordBatch| {
-                let slots = (0..rows.num_rows()).map(|row| Slot { row: Some(row), definition: 0, repetition: 0 });
-                let mut leaves = Vec::new();
-                shred(rows.column(position), &column.ty, slots.collect(), 0, &mut leaves);
-                leaves
-            };
-            // A leaf must be written whole before the next one starts. A nested column has several leaves, so all its
-            // batches are shredded first. A flat column is shredded one batch at a time.
-            let nested = Vec::from_iter(self.waiting.iter().filter(|_| column.ty.is_nested()).map(shredded));
-            for leaf in 0..nested.first().map_or(1, Vec::len) {
-                let mut writer = group
-                    .next_column()
-                    .map_err(failed)?
-                    .ok_or_else(|| Error::failed("writing Parquet failed: the file's schema lacks a column"))?;
-                let mut write = |(values, slots): &(ArrayRef, Vec<Slot>)| {
-                    whole_rows(slots).try_for_each(|slots| write_leaf(writer.untyped(), values, slots, self.calendar))
-                };
-                match column.ty.is_nested() {
-                    true => nested.iter().try_for_each(|leaves| write(&leaves[leaf])),
-                    false => self.waiting.iter().flat_map(shredded).try_for_each(|flat| write(&flat)),
-                }?;
-                writer.close().map_err(failed)?;
-            }
+        for (writer, pages) in std::mem::take(&mut self.open_columns).into_iter().flat_map(|column| column.leaves) {
+            let chunk = writer.close().map_err(failed)?;
+            let bytes = Bytes::from(std::mem::take(locked(&pages.0).inner_mut()));
+            group.append_column(&bytes, chunk).map_err(failed)?;
         }
         group.close().map_err(failed)?;
-        self.waiting = Vec::new();
-        self.waiting_bytes = 0;
         Ok(std::mem::take(self.file.inner_mut()))
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
         Ok([self.end_row_group()?, self.file.into_inner().map_err(failed)?].concat())
+    }
+}
+
+impl OpenColumn {
+    /// Encodes the column's values of one batch.
+    fn write(&mut self, values: &ArrayRef, calendar: Calendar) -> Result<()> {
+        // In a flat column without nulls, every value has the definition level 1, so no slots are needed.
+        if !self.ty.is_nested()
+            && values.null_count() == 0
+            && let [(writer, _)] = self.leaves.as_mut_slice()
+        {
+            let definitions = [1; SLOTS_AT_ONCE];
+            for start in (0..values.len()).step_by(SLOTS_AT_ONCE) {
+                let length = SLOTS_AT_ONCE.min(values.len() - start);
+                write_leaf(writer, values, start..start + length, &definitions[..length], None, calendar)?;
+            }
+            return Ok(());
+        }
+        let slots = (0..values.len()).map(|row| Slot { row: Some(row), definition: 0, repetition: 0 });
+        let mut shredded = Vec::new();
+        shred(values, &self.ty, slots.collect(), 0, &mut shredded);
+        for ((writer, _), (leaf_values, slots)) in self.leaves.iter_mut().zip(&shredded) {
+            for run in whole_rows(slots) {
+                let (definitions, repetitions): (Vec<i16>, Vec<i16>) =
+                    run.iter().map(|slot| (slot.definition, slot.repetition)).unzip();
+                let rows = run.iter().filter_map(|slot| slot.row);
+                write_leaf(writer, leaf_values, rows, &definitions, Some(repetitions.as_slice()), calendar)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -239,31 +306,56 @@ fn whole_rows(mut slots: &[Slot]) -> impl Iterator<Item = &[Slot]> {
     })
 }
 
-/// Returns the values of `slots` as byte arrays that share one allocation. `append` appends the bytes of a row.
-fn byte_arrays<T: From<ByteArray>>(slots: &[Slot], append: impl Fn(usize, &mut Vec<u8>)) -> Vec<T> {
-    let mut all = Vec::with_capacity(16 * slots.len());
-    let mut lengths = Vec::with_capacity(slots.len());
-    for row in slots.iter().filter_map(|slot| slot.row) {
-        let start = all.len();
-        append(row, &mut all);
-        lengths.push(all.len() - start);
+/// Returns these `rows` of `strings` as byte arrays that share one allocation. There are at most `count` rows.
+///
+/// The bytes are copied, because the statistics would otherwise keep whole batches in memory until the file ends.
+fn byte_arrays(strings: &BinaryArray, rows: impl Iterator<Item = usize>, count: usize) -> Vec<ByteArray> {
+    let mut all = Vec::with_capacity(16 * count);
+    let mut lengths = Vec::with_capacity(count);
+    for value in rows.map(|row| strings.value(row)) {
+        all.extend_from_slice(value);
+        lengths.push(value.len());
     }
     let mut all = Bytes::from(all);
-    lengths.into_iter().map(|length| ByteArray::from(all.split_to(length)).into()).collect()
+    lengths.into_iter().map(|length| ByteArray::from(all.split_to(length))).collect()
 }
 
-/// Writes some slots of a leaf column, and converts their values to the column's physical type.
-fn write_leaf(writer: &mut ColumnWriter, values: &ArrayRef, slots: &[Slot], calendar: Calendar) -> Result<()> {
-    let (definitions, repetitions): (Vec<_>, Vec<_>) =
-        slots.iter().map(|slot| (slot.definition, slot.repetition)).unzip();
+/// Returns these `rows` of `decimals` as big-endian byte arrays that share one allocation. There are at most `count`
+/// rows.
+fn decimal_arrays(
+    decimals: &Decimal128Array,
+    rows: impl Iterator<Item = usize>,
+    count: usize,
+) -> Vec<FixedLenByteArray> {
+    // All 16 bytes are copied, because a copy of constant length needs no call.
+    let mut all = Vec::with_capacity(16 * count);
+    for row in rows {
+        all.extend_from_slice(&decimals.value(row).to_be_bytes());
+    }
+    let all = Bytes::from(all);
+    let unused = 16 - decimal_bytes(decimals.precision());
+    let value = |number: usize| ByteArray::from(all.slice(16 * number + unused..16 * (number + 1)));
+    (0..all.len() / 16).map(value).map(FixedLenByteArray::from).collect()
+}
+
+/// Writes some entries of a leaf column, and converts their values to the column's physical type. `rows` has the row in
+/// `values` of each entry that has a value.
+fn write_leaf(
+    writer: &mut ColumnWriter,
+    values: &ArrayRef,
+    rows: impl Iterator<Item = usize>,
+    definitions: &[i16],
+    repetitions: Option<&[i16]>,
+    calendar: Calendar,
+) -> Result<()> {
     macro_rules! put {
         ($writer:ident, $converted:expr) => {
-            $writer.write_batch(&$converted, Some(&definitions), Some(&repetitions)).map(drop).map_err(failed)
+            $writer.write_batch(&$converted, Some(definitions), repetitions).map(drop).map_err(failed)
         };
         ($writer:ident, $array:expr, |$value:ident| $converted:expr) => {{
             let array = $array;
-            let mut converted = Vec::with_capacity(slots.len());
-            for $value in slots.iter().filter_map(|slot| Some(array.value(slot.row?))) {
+            let mut converted = Vec::with_capacity(definitions.len());
+            for $value in rows.map(|row| array.value(row)) {
                 converted.push($converted);
             }
             put!($writer, converted)
@@ -283,21 +375,72 @@ fn write_leaf(writer: &mut ColumnWriter, values: &ArrayRef, slots: &[Slot], cale
         ColumnWriter::FloatColumnWriter(writer) => put!(writer, values.as_primitive::<Float32Type>(), |value| value),
         ColumnWriter::DoubleColumnWriter(writer) => put!(writer, values.as_primitive::<Float64Type>(), |value| value),
         ColumnWriter::Int96ColumnWriter(writer) => put!(writer, values.as_primitive::<Decimal128Type>(), |nanos| {
-            let day = nanos.div_euclid(NANOS_PER_DAY) as i64;
-            let time = nanos.rem_euclid(NANOS_PER_DAY) as u64;
-            Int96::from(vec![time as u32, (time >> 32) as u32, (calendar.stored_day(day)? + JULIAN_DAY_OF_1970) as u32])
+            let (day, time) = day_and_nanos(nanos);
+            let mut int96 = Int96::new();
+            int96.set_data(time as u32, (time >> 32) as u32, (calendar.stored_day(day)? + JULIAN_DAY_OF_1970) as u32);
+            int96
         }),
         ColumnWriter::ByteArrayColumnWriter(writer) => {
-            let strings = values.as_binary::<i32>();
-            put!(writer, byte_arrays(slots, |row, all| all.extend_from_slice(strings.value(row))))
+            put!(writer, byte_arrays(values.as_binary::<i32>(), rows, definitions.len()))
         }
         ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
-            let decimals = values.as_primitive::<Decimal128Type>();
-            let unused = 16 - decimal_bytes(decimals.precision());
-            put!(
-                writer,
-                byte_arrays(slots, |row, all| all.extend_from_slice(&decimals.value(row).to_be_bytes()[unused..]))
-            )
+            put!(writer, decimal_arrays(values.as_primitive::<Decimal128Type>(), rows, definitions.len()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int64Array, ListArray, StringArray, StructArray, TimestampNanosecondArray};
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+    use super::*;
+    use crate::schema::store;
+
+    const ROWS: i64 = 9_000;
+
+    /// Returns columns of each kind that the writer treats differently. Only the first rows of `name` have nulls.
+    fn columns() -> [(&'static str, ArrayRef); 6] {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..ROWS));
+        let names = (0..ROWS).map(|id| (id > 2_000 || id % 7 > 0).then(|| format!("name {id}")));
+        let names: ArrayRef = Arc::new(StringArray::from_iter(names));
+        let pairs = RecordBatch::try_from_iter([("id", Arc::clone(&ids)), ("name", Arc::clone(&names))]).unwrap();
+        let lists = (0..ROWS).map(|id| (id % 5 > 0).then(|| (0..id % 3).map(Some)));
+        let prices = Decimal128Array::from_iter_values((0..ROWS).map(|id| i128::from(id - 4_000) * 1_000_003));
+        let times = (0..ROWS).map(|id| (id - 4_000) * 50_000_000_000_001);
+        [
+            ("id", ids),
+            ("pair", Arc::new(StructArray::from(pairs))),
+            ("name", names),
+            ("list", Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))),
+            ("price", Arc::new(prices.with_precision_and_scale(15, 2).unwrap())),
+            ("time", Arc::new(TimestampNanosecondArray::from_iter_values(times))),
+        ]
+    }
+
+    /// A slice counts with the memory of its whole array, so these rows are encoded on the pool, in several rounds.
+    #[test]
+    fn the_library_reads_back_columns_that_were_encoded_in_parallel() {
+        let stored = columns().map(|(name, values)| (name, store(&values).unwrap()));
+        let fields = Vec::from_iter(stored.iter().map(|(name, (_, ty))| Field::new(*name, ty.clone())));
+        let rows = RecordBatch::try_from_iter(stored.map(|(name, (values, _))| (name, values))).unwrap();
+        let mut writer =
+            HiveParquetWriter::new(fields, Calendar::Proleptic, hive_acid_orc::Compression::Snappy).unwrap();
+        let mut file = Vec::new();
+        for start in (0..7_500).step_by(500) {
+            file.extend(writer.write(&rows.slice(start, 500)).unwrap());
+        }
+        assert!(writer.waiting.bytes() < writer.buffered_bytes(), "no rows were encoded before the row group ended");
+        file.extend(writer.end_row_group().unwrap());
+        file.extend(writer.write(&rows.slice(7_500, 1_500)).unwrap());
+        file.extend(writer.finish().unwrap());
+
+        let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(file)).unwrap();
+        assert_eq!(reader.metadata().num_row_groups(), 2);
+        let found = reader.with_batch_size(rows.num_rows()).build().unwrap().next().unwrap().unwrap();
+        assert_eq!(found.num_columns(), rows.num_columns());
+        for (found, expected) in found.columns().iter().zip(rows.columns()) {
+            assert_eq!(store(found).unwrap().0.to_data(), expected.to_data());
         }
     }
 }
