@@ -1,9 +1,10 @@
 //! Gives the rows of any kind of table as pieces, each of which one thread can read.
 //!
-//! A piece is a split of a Hive table's snapshot, or one data file of a destination. Migrating, reading back and `diff`
-//! all read pieces, so they need not know a table's format.
+//! A piece is a split of a Hive table's snapshot, or a byte range of a destination's data file. Migrating, reading back
+//! and `diff` all read pieces, so they need not know a table's format.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
@@ -13,6 +14,11 @@ use hive_acid::schema::{arrow_schema, batch};
 use hive_acid::{Field, Form, Location, Result, Split, Storage};
 
 use crate::partition;
+
+/// The largest byte range of a data file that one piece covers.
+const PIECE_BYTES: u64 = 16 << 20;
+/// No file has more pieces than this. A file's length can come from a Delta log or a manifest, and may be wrong there.
+const MAX_PIECES_OF_FILE: u64 = 1024;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -35,15 +41,15 @@ pub struct FileLayout {
 pub enum Piece {
     /// A split of a Hive table's snapshot.
     Split(Storage, Split),
-    /// One data file, with the name of its partition.
-    File { storage: Storage, layout: Arc<FileLayout>, partition: String, file: SizedFile },
+    /// A byte range of one data file, with the name of its partition.
+    File { storage: Storage, layout: Arc<FileLayout>, partition: String, file: SizedFile, range: Range<u64> },
 }
 
 impl Piece {
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Split(_, split) => split.bytes(),
-            Self::File { file, .. } => file.1,
+            Self::File { file, range, .. } => range.end.min(file.1).saturating_sub(range.start),
         }
     }
 
@@ -51,7 +57,7 @@ impl Piece {
     pub fn read(self) -> Result<Batches> {
         match self {
             Self::Split(storage, split) => Ok(Box::new(futures::executor::block_on_stream(split.read(&storage)))),
-            Self::File { storage, layout, partition, file: (location, length) } => {
+            Self::File { storage, layout, partition, file: (location, length), range } => {
                 let values: Vec<ArrayRef> =
                     if layout.named.is_empty() { Vec::new() } else { partition::values(&layout.named, &partition)? };
                 let schema = arrow_schema(&layout.fields, Form::Stored);
@@ -63,9 +69,8 @@ impl Piece {
                     }
                     batch(&schema, columns, rows.num_rows())
                 };
-                Ok(Box::new(
-                    layout.files.read(&storage, location, length)?.map(move |rows| add_partition_values(rows?)),
-                ))
+                let batches = layout.files.read_range(&storage, location, length, range)?;
+                Ok(Box::new(batches.map(move |rows| add_partition_values(rows?))))
             }
         }
     }
@@ -80,13 +85,75 @@ pub struct FileListing {
     pub files: BTreeMap<String, Vec<SizedFile>>,
 }
 
-/// Returns one piece for each file of a partition.
+/// Returns the pieces of a partition's files. A large file has several, so that several threads can read it.
 pub fn pieces(storage: &Storage, layout: &Arc<FileLayout>, partition: &str, files: Vec<SizedFile>) -> Vec<Piece> {
-    let piece = |file| Piece::File {
-        storage: storage.clone(),
-        layout: Arc::clone(layout),
-        partition: partition.to_owned(),
-        file,
-    };
-    files.into_iter().map(piece).collect()
+    let mut pieces = Vec::new();
+    for file in files {
+        pieces.extend(ranges(file.1, PIECE_BYTES).map(|range| Piece::File {
+            storage: storage.clone(),
+            layout: Arc::clone(layout),
+            partition: partition.to_owned(),
+            file: file.clone(),
+            range,
+        }));
+    }
+    pieces
+}
+
+/// Cuts a file of this `length` into ranges of equal size, as `PlainFiles::read_range` needs them.
+///
+/// A range has at most `largest` bytes, unless that would give more than [`MAX_PIECES_OF_FILE`]. An empty file gets a
+/// range too, so that reading it reports the damage.
+fn ranges(length: u64, largest: u64) -> impl Iterator<Item = Range<u64>> {
+    let count = length.div_ceil(largest).clamp(1, MAX_PIECES_OF_FILE);
+    let size = length.div_ceil(count).max(1);
+    (0..count).map(move |number| number * size..(number + 1).saturating_mul(size))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+    use hive_acid::{FileFormat, Type};
+
+    use super::*;
+
+    #[test]
+    fn the_ranges_of_a_file_share_its_rows_and_give_each_once() {
+        let directory = tempfile::tempdir().unwrap();
+        let storage = Storage::default();
+        let fields = vec![Field::new("id", Type::BigInt)];
+        let ids = Vec::from_iter((0..30_000_i64).map(|row| row * row % 1_000_003));
+        // A Parquet row group ends by the memory of its batches, so the spare capacity gives several small row groups.
+        let mut spacious = Vec::with_capacity(1 << 20);
+        spacious.extend_from_slice(&ids);
+        let column: ArrayRef = Arc::new(Int64Array::from(spacious));
+        let rows = batch(&arrow_schema(&fields, Form::Stored), vec![column], ids.len()).unwrap();
+        for (name, format) in [("orc", FileFormat::Orc), ("parquet", FileFormat::Parquet)] {
+            let files = PlainFiles::new(format, fields.clone());
+            let location = Location::local(directory.path().join(name)).unwrap();
+            let mut writer = files.create(&storage, location.clone()).unwrap();
+            for start in (0..ids.len()).step_by(1_000) {
+                writer.write(&rows.slice(start, 1_000)).unwrap();
+            }
+            let length = writer.finish().unwrap();
+
+            let mut found = Vec::new();
+            for range in ranges(length, length / 7) {
+                let mut of_range: Vec<i64> = Vec::new();
+                for rows in files.read_range(&storage, location.clone(), length, range).unwrap() {
+                    of_range.extend_from_slice(rows.unwrap().column(0).as_primitive::<Int64Type>().values());
+                }
+                found.push(of_range);
+            }
+            assert!(found.iter().filter(|of_range| !of_range.is_empty()).count() > 2, "{name}");
+            assert!(found.concat() == ids, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_empty_file_is_read_and_a_false_length_makes_few_pieces() {
+        assert_eq!(ranges(0, PIECE_BYTES).count(), 1);
+        assert_eq!(ranges(u64::MAX, PIECE_BYTES).count() as u64, MAX_PIECES_OF_FILE);
+    }
 }

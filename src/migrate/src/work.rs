@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arrow::array::RecordBatch;
+use futures::executor::block_on_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use hive_acid::distributed::Workers;
 use hive_acid::{Error, Execution, Result};
 use hive_acid_common::blocking;
-use hive_acid_common::blocking::CancelOnDrop;
+use hive_acid_common::blocking::{CancelOnDrop, READ_AHEAD, each_item};
 use tokio::sync::Semaphore;
 
-use crate::contents::Piece;
+use crate::contents::{Batches, Piece};
 use crate::digest::Digest;
 
 /// The progress of a migration or a comparison. Any thread may read it meanwhile.
@@ -73,6 +74,31 @@ impl Reader {
         self.read_uncounted(piece, each)?;
         self.progress.done.fetch_add(bytes, Relaxed);
         Ok(())
+    }
+
+    /// Passes each batch of `pieces`, in order, through `prepare` and then to `each`, and counts the progress.
+    /// `prepare` runs on another thread, a few batches ahead of `each`.
+    pub fn read_prepared<T: Send + 'static>(
+        &self,
+        pieces: Vec<Piece>,
+        prepare: impl Fn(RecordBatch) -> Result<T> + Send + 'static,
+        mut each: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let progress = Arc::clone(&self.progress);
+        let open = move |piece: Piece| -> Result<Batches> {
+            let bytes = piece.bytes();
+            let progress = Arc::clone(&progress);
+            let count_at_end = std::iter::from_fn(move || {
+                progress.done.fetch_add(bytes, Relaxed);
+                None
+            });
+            Ok(Box::new(piece.read()?.chain(count_at_end)))
+        };
+        let prepared = blocking::stream(READ_AHEAD, move || {
+            let batches = each_item(pieces.into_iter().map(open), |batches: &mut Batches| batches.next());
+            Ok(batches.map(move |rows| rows.and_then(&prepare)))
+        });
+        block_on_stream(prepared).try_for_each(|item| (self.check_not_cancelled)().and_then(|()| each(item?)))
     }
 }
 

@@ -7,6 +7,7 @@
 pub(crate) mod catalog;
 pub(crate) mod fingerprint;
 pub(crate) mod mark;
+mod parquet_output;
 pub(crate) mod parts;
 pub(crate) mod plain_files;
 

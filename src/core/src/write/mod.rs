@@ -21,6 +21,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use behind::WriteBehind;
 pub use data_file::{DataFile, PlainRows};
 pub use event_file::{EventFile, create_acid_directory};
 pub use fold::fold;

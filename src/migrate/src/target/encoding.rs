@@ -1,31 +1,23 @@
 //! Names and writes the data files of a destination, and says how to read them back.
 //!
-//! Files with Hive's types are written by the library's `PlainWriter`. Portable files are written here with the
-//! `parquet` crate, with the standard names for the parts of lists and maps, and with Iceberg's field ids.
+//! The library's `PlainWriter` writes all the files. This module gives portable files the standard names for the parts
+//! of lists and maps, and Iceberg's field ids.
 
 use std::collections::HashMap;
-use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use hive_acid::migration::{PlainFiles, PlainWriter};
 use hive_acid::schema::{arrow_schema, batch};
-use hive_acid::{Error, Field, FileFormat, Form, Location, Result, Storage};
-use hive_acid_storage::WriteFile;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
-use parquet::file::properties::WriterProperties;
+use hive_acid::{Field, FileFormat, Form, Location, Result, Storage};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::plain::external_table;
 use super::{CatalogEntry, FileConventions};
 use crate::Format;
 use crate::contents::FileLayout;
 use crate::mapping::Mapping;
-
-/// A row group is ended once its writer holds more than this many bytes.
-const ROW_GROUP_MEMORY: usize = 64 << 20;
-const OUTPUT_BUFFER: usize = 1 << 20;
 
 /// Iceberg's id of a field, and the ids of its children: a list's element, a map's key and value, or a struct's
 /// members.
@@ -84,19 +76,12 @@ impl Encoding {
     /// Starts a data file at `location`.
     pub fn create(&self, storage: &Storage, location: Location) -> Result<DataFileWriter> {
         let writer = match &self.portable {
-            None => Writer::Hive(Box::new(self.layout.files.create(storage, location.clone())?)),
+            None => self.layout.files.create(storage, location)?,
             Some(schema) => {
-                let properties = WriterProperties::builder().set_compression(self.conventions.compression).build();
-                let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-                let sink = BufWriter::with_capacity(
-                    OUTPUT_BUFFER,
-                    CountingFile { file: storage.create(&location)?, length: 0 },
-                );
-                let writer = ArrowWriter::try_new_with_options(sink, Arc::clone(schema), options);
-                Writer::Portable(Box::new(writer.map_err(|error| Error::external(error).at(&location))?))
+                PlainWriter::portable_parquet(storage, location, Arc::clone(schema), self.conventions.compression)?
             }
         };
-        Ok(DataFileWriter { writer, schema: Arc::clone(&self.schema), location })
+        Ok(DataFileWriter { writer, schema: Arc::clone(&self.schema) })
     }
 }
 
@@ -134,68 +119,26 @@ fn with_standard_names(field: &ArrowField, name: &str, ids: Option<&FieldIds>) -
     ArrowField::new(name, ty, field.is_nullable()).with_metadata(HashMap::from_iter(id))
 }
 
-/// Adapts a file of our storage to `io::Write`, and counts its bytes.
-struct CountingFile {
-    file: Box<dyn WriteFile>,
-    length: u64,
-}
-
-impl Write for CountingFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.length += bytes.len() as u64;
-        self.file.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// The encoder of a file with Hive's types, or of a portable one.
-enum Writer {
-    Hive(Box<PlainWriter>),
-    Portable(Box<ArrowWriter<BufWriter<CountingFile>>>),
-}
-
 /// A data file that is being written.
 pub struct DataFileWriter {
-    writer: Writer,
+    writer: PlainWriter,
     schema: SchemaRef,
-    location: Location,
 }
 
 impl DataFileWriter {
     /// Appends `rows` rows. `columns` end with the partition columns, which are left out if the file lacks them.
     pub fn write(&mut self, mut columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
         columns.truncate(self.schema.fields().len());
-        let rows = batch(&self.schema, columns, rows)?;
-        match &mut self.writer {
-            Writer::Hive(writer) => writer.write(&rows),
-            Writer::Portable(writer) => writer
-                .write(&rows)
-                .and_then(|()| if writer.memory_size() > ROW_GROUP_MEMORY { writer.flush() } else { Ok(()) })
-                .map_err(|error| Error::external(error).at(&self.location)),
-        }
+        self.writer.write(&batch(&self.schema, columns, rows)?)
     }
 
-    /// Returns the approximate size of the file so far.
-    pub fn bytes(&self) -> u64 {
-        match &self.writer {
-            Writer::Hive(writer) => writer.bytes_written(),
-            Writer::Portable(writer) => (writer.bytes_written() + writer.in_progress_size()) as u64,
-        }
+    /// Whether the file has at least about this many `bytes` so far.
+    pub fn has_reached(&mut self, bytes: u64) -> Result<bool> {
+        self.writer.has_reached(bytes)
     }
 
     /// Closes the file durably, and returns its length.
     pub fn finish(self) -> Result<u64> {
-        let finish_portable = |writer: ArrowWriter<BufWriter<CountingFile>>| {
-            let sink = writer.into_inner().map_err(Error::external)?.into_inner();
-            let CountingFile { file, length } = sink.map_err(|error| Error::from(error.into_error()))?;
-            file.close().map(|()| length)
-        };
-        match self.writer {
-            Writer::Hive(writer) => writer.finish(),
-            Writer::Portable(writer) => finish_portable(*writer).map_err(|error| error.at(&self.location)),
-        }
+        self.writer.finish()
     }
 }

@@ -3,9 +3,14 @@
 //! The partition's pieces are divided into tasks of about one file each. A task runs on a thread of this process, or is
 //! sent to a worker as a [`MigrationOrder`]. Either way it computes the checksums of the rows that it writes, and then
 //! reads its files back and compares.
+//!
+//! One task keeps several cores busy. One thread scans the source, a second converts the rows and computes their
+//! checksums, the writers' pool encodes the columns, and a further thread writes the row groups. The rows keep their
+//! order. The files are then read back in byte ranges, each of which is a job.
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch};
 use hive_acid::distributed::Workers;
 use hive_acid::migration::PlainFiles;
 use hive_acid::{Error, Location, Result, Split, Storage};
@@ -31,6 +36,13 @@ struct Task {
     partition: String,
     /// The size in bytes at which a file is closed, and another is begun.
     largest_file: u64,
+}
+
+/// One batch of the source, ready to be written.
+struct PreparedRows {
+    columns: Vec<ArrayRef>,
+    /// The number of rows, and the checksums that they must read back with.
+    digest: Digest,
 }
 
 /// A task for a worker process: splits of one partition that are to be written to staged files.
@@ -65,7 +77,8 @@ impl MigrationOrder {
         let encoding = Encoding::of_files(&mapping, files, ids);
         let task = Task { state, encoding: Arc::new(encoding), mapping: Arc::clone(&mapping), partition, largest_file };
         let pieces = splits.into_iter().map(|split| Piece::Split(storage.clone(), split)).collect();
-        let (digest, files) = JobPool::new(None, &Arc::default()).run(move |reader| task.run(reader, pieces)).await?;
+        let pool = JobPool::new(None, &Arc::default());
+        let (digest, files) = Arc::new(task).run(&pool, pieces).await?;
         Ok(StagedFiles { digest, files, losses: mapping.losses() })
     }
 }
@@ -92,7 +105,7 @@ pub async fn stage(
         async move {
             match &run.options.workers {
                 Some(workers) => task.send(workers, pieces).await,
-                None => run.pool.run(move |reader| task.run(reader, pieces)).await,
+                None => task.run(&run.pool, pieces).await,
             }
         }
     };
@@ -151,30 +164,42 @@ impl Task {
     }
 
     /// Writes the rows of `pieces` to staged files, reads those back, and returns the checksums and the files.
-    fn run(&self, reader: &Reader, pieces: Vec<Piece>) -> Result<(Digest, Vec<DataFile>)> {
+    async fn run(self: Arc<Self>, pool: &JobPool, pieces: Vec<Piece>) -> Result<(Digest, Vec<DataFile>)> {
+        let task = Arc::clone(&self);
+        let (digest, files) = pool.run(move |reader| task.write(reader, pieces)).await?;
+        self.read_back(pool, &files, &digest).await?;
+        Ok((digest, files))
+    }
+
+    /// Writes the rows of `pieces` to staged files, and returns the checksums of those rows and the files.
+    fn write(&self, reader: &Reader, pieces: Vec<Piece>) -> Result<(Digest, Vec<DataFile>)> {
         let fields = self.mapping.source.fields();
         let mut digest = Digest::empty(fields.len());
+        let mapping = Arc::clone(&self.mapping);
+        let prepare = move |rows: RecordBatch| -> Result<PreparedRows> {
+            let converted = mapping.convert_rows(rows)?;
+            let mut digest = Digest::empty(fields.len());
+            digest.add(&converted.expected, &fields)?;
+            Ok(PreparedRows { columns: converted.written, digest })
+        };
         let mut files = Vec::new();
         let mut open = None;
         let finish = |(path, output): (String, DataFileWriter)| output.finish().map(|bytes| DataFile { path, bytes });
-        for piece in pieces {
-            reader.read(piece, |rows| {
-                if rows.num_rows() == 0 {
-                    return Ok(());
-                }
-                let converted = self.mapping.convert_rows(rows)?;
-                digest.add(&converted.expected, &fields)?;
-                let (path, mut output) = open.take().map_or_else(|| self.create(), Ok)?;
-                output.write(converted.written, converted.expected.num_rows())?;
-                match output.bytes() >= self.largest_file {
-                    true => files.push(finish((path, output))?),
-                    false => open = Some((path, output)),
-                }
-                Ok(())
-            })?;
-        }
+        reader.read_prepared(pieces, prepare, |prepared| {
+            if prepared.digest.rows == 0 {
+                return Ok(());
+            }
+            let (path, mut output) = open.take().map_or_else(|| self.create(), Ok)?;
+            output.write(prepared.columns, prepared.digest.rows as usize)?;
+            digest = prepared.digest.and(&digest);
+            match output.has_reached(self.largest_file)? {
+                true => files.push(finish((path, output))?),
+                false => open = Some((path, output)),
+            }
+            Ok(())
+        })?;
         files.extend(open.map(finish).transpose()?);
-        self.read_back(reader, &files, &digest).map(|()| (digest, files))
+        Ok((digest, files))
     }
 
     /// Starts a staged file with a new name, and returns it with its final path.
@@ -185,13 +210,20 @@ impl Task {
     }
 
     /// Reads the staged `files`, and fails unless their rows have the `expected` checksums.
-    fn read_back(&self, reader: &Reader, files: &[DataFile], expected: &Digest) -> Result<()> {
+    async fn read_back(&self, pool: &JobPool, files: &[DataFile], expected: &Digest) -> Result<()> {
         let layout = &self.encoding.layout;
-        let mut found = Digest::empty(layout.fields.len());
-        let staged = files.iter().map(|file| (self.state.staged(file.name()), file.bytes)).collect();
+        let staged = Vec::from_iter(files.iter().map(|file| (self.state.staged(file.name()), file.bytes)));
+        let mut jobs = Vec::new();
         for piece in pieces(&self.state.storage, layout, &self.partition, staged) {
-            reader.read_uncounted(piece, |rows| found.add(&rows, &layout.fields).map(drop))?;
+            let layout = Arc::clone(layout);
+            jobs.push(pool.run(move |reader| {
+                let mut found = Digest::empty(layout.fields.len());
+                reader.read_uncounted(piece, |rows| found.add(&rows, &layout.fields).map(drop))?;
+                Ok(found)
+            }));
         }
+        let of_pieces = pool.all(jobs).await?;
+        let found = of_pieces.iter().fold(Digest::empty(layout.fields.len()), Digest::and);
         expected.mismatch(&found, &layout.fields).map_or(Ok(()), |how| Err(not_read_back(&self.partition, &how)))
     }
 }
