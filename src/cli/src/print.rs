@@ -2,9 +2,11 @@
 //! library's encoders for programs. Batches are written as they arrive. Messages about the work go through `log`
 //! instead.
 
+use std::fs::File;
 use std::io::{
     BufWriter, IsTerminal, Write, {self},
 };
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +23,7 @@ use hive_acid::schema::hive_type;
 use hive_acid::{Error, Field, Form, Result};
 use hive_acid_common::blocking;
 use hive_acid_storage::{draft_for, replace_with_draft};
+use tokio::sync::mpsc;
 
 use crate::args::{Format, Output, misuse};
 
@@ -91,7 +94,7 @@ impl Printer {
     /// Prints lines to standard output, for text that a grid would make harder to read. A closed pipe is not an error.
     pub async fn lines(&self, lines: Vec<String>) -> Result<()> {
         let pipe_closed = Arc::new(AtomicBool::new(false));
-        let mut pipe = Pipe(Arc::clone(&pipe_closed));
+        let mut pipe = io::LineWriter::new(Pipe::new(&pipe_closed)?);
         let written = blocking::run(move || Ok(lines.iter().try_for_each(|line| writeln!(pipe, "{line}"))?)).await;
         if pipe_closed.load(Ordering::Relaxed) { Ok(()) } else { written }
     }
@@ -131,19 +134,19 @@ impl Printer {
     pub async fn deliver(&self, fields: Vec<Field>, batches: BoxStream<'_, Result<RecordBatch>>) -> Result<bool> {
         let Some(path) = &self.file else {
             let pipe_closed = Arc::new(AtomicBool::new(false));
-            let written = self.write(fields, batches, Pipe(Arc::clone(&pipe_closed))).await;
+            let written = self.write(fields, batches, Pipe::new(&pipe_closed)?).await;
             return if pipe_closed.load(Ordering::Relaxed) { Ok(false) } else { written.map(|_| true) };
         };
         let at_path = |error: io::Error| Error::from(error).at(path.display());
         // A device or a named pipe is written in place, because renaming a draft over it would replace it.
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return self.write(fields, batches, std::fs::File::create(path).map_err(at_path)?).await.map(|_| true);
+            return self.write(fields, batches, File::create(path).map_err(at_path)?).await.map(|_| true);
         }
         let draft = self.write(fields, batches, draft_for(path).map_err(at_path)?).await?;
         replace_with_draft(path, draft).map(|()| true).map_err(at_path)
     }
 
-    /// Writes all batches to `sink` on blocking threads, and returns the flushed sink.
+    /// Writes all batches to `sink` on a blocking thread, and returns the flushed sink.
     async fn write<W: Write + Send + 'static>(
         &self,
         fields: Vec<Field>,
@@ -165,11 +168,27 @@ impl Printer {
                 output: BufWriter::new(sink),
             }),
         };
-        while let Some(rows) = next {
-            sink = blocking::run(move || sink.write(&rows).map(|()| sink)).await?;
-            next = batches.try_next().await?;
-        }
-        blocking::run(move || Ok(sink.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?)).await
+        // `None` says that the result is complete. Without it, the output gets no footer.
+        let (sender, mut receiver) = mpsc::channel::<Option<RecordBatch>>(1);
+        let write = blocking::run(move || {
+            while let Some(rows) = receiver.blocking_recv().ok_or_else(|| Error::failed("cancelled"))? {
+                sink.write(&rows)?;
+            }
+            Ok(sink.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?)
+        });
+        let read = async move {
+            while next.is_some() && sender.send(next).await.is_ok() {
+                next = tokio::select! {
+                    rows = batches.try_next() => rows?,
+                    () = sender.closed() => None,
+                };
+            }
+            // If the writer has failed, its error is returned below.
+            let _ = sender.send(None).await;
+            Ok::<_, Error>(())
+        };
+        let (read, written) = tokio::join!(read, write);
+        read.and(written)
     }
 }
 
@@ -182,17 +201,23 @@ pub fn aligned<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [St
 
 /// A writer to standard output. It sets its flag when the reader has closed the pipe, so that the caller can tell that
 /// from other failures after an encoder has wrapped the error.
-struct Pipe(Arc<AtomicBool>);
+struct Pipe {
+    /// Standard output without Rust's buffer, which would search all binary output for line ends.
+    output: File,
+    is_closed: Arc<AtomicBool>,
+}
 
 impl Pipe {
-    fn note_broken_pipe<T>(&self, result: io::Result<T>) -> io::Result<T> {
-        result.inspect_err(|error| self.0.store(error.kind() == io::ErrorKind::BrokenPipe, Ordering::Relaxed))
+    fn new(is_closed: &Arc<AtomicBool>) -> Result<Self> {
+        Ok(Self { output: io::stdout().as_fd().try_clone_to_owned()?.into(), is_closed: Arc::clone(is_closed) })
     }
 }
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.note_broken_pipe(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())).map(|()| bytes.len())
+        let note =
+            |error: &io::Error| self.is_closed.store(error.kind() == io::ErrorKind::BrokenPipe, Ordering::Relaxed);
+        self.output.write(bytes).inspect_err(note)
     }
 
     fn flush(&mut self) -> io::Result<()> {

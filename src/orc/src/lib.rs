@@ -44,6 +44,7 @@ pub use bloom::BloomFilter;
 pub use compression::Compression;
 pub use error::{Error, Result};
 pub use form::{Form, Losses, present};
+pub use pool::map_on_pool;
 pub use read::{
     Batch, Fetched, FileTail, Projection, ReadOptions, RowIndex, Selection, Stripe, StripeInfo, StripeReader, TailStep,
     read_bytes,
@@ -51,4 +52,4 @@ pub use read::{
 pub use statistics::{Scalar, Statistics};
 pub use time::{Calendar, Zone};
 pub use types::{Field, Type};
-pub use write::{WriteOptions, Writer, map_on_pool};
+pub use write::{WriteOptions, Writer};

@@ -3,17 +3,17 @@
 //! Planning goes from a partition's directories (`listing`), through the check that no cleaner has removed any of them
 //! (`history`), to their files (`files`) and then to splits (`plan`). Reading goes from a split (`split`), through the
 //! deletes and the merge of its files (`source`), to the events of one file (`file_read`) and its ORC stripes
-//! (`stripes`). A SQL engine asks for the size of a scan (`estimate`), and has it filter rows (`conditions`).
-//! (`stripes`). `current` shortens the listing of a partition that has many replaced directories.
+//! (`stripes`). `current` shortens the listing of a partition that has many replaced directories. A SQL engine asks for
+//! the size of a scan (`estimate`), and has it filter rows (`conditions`).
 //!
 //! Only `past` is async and asks the Metastore. The other modules block, and get the snapshot and the table's
 //! description as arguments, so compactions, checks and the change feed can use them too.
 
 pub mod bare;
 pub mod conditions;
+pub mod current;
 pub mod estimate;
 mod file_columns;
-pub mod current;
 pub mod file_read;
 pub mod files;
 mod history;

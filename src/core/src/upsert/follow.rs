@@ -16,9 +16,10 @@ use super::{Keys, Pending};
 use crate::changes::{ReadDirectories, Window};
 use crate::events::{DELETE, Events};
 use crate::layout::names::{DirectoryKind, DirectoryName};
+use crate::scan::current::list_current;
 use crate::scan::files::PartitionFiles;
 use crate::scan::listing::Listing;
-use crate::scan::plan::{Planner, list_partition};
+use crate::scan::plan::Planner;
 use crate::table::AcidFormat;
 
 /// A partition is dropped from the index once this many look-ups in a row have not needed it.
@@ -78,7 +79,7 @@ impl Follower {
     fn catch_up(&mut self, planner: &Planner, partition: &Partition) -> Result<Followed> {
         let Planner { storage, view, .. } = planner;
         let acid = planner.plan.reading.spec.acid;
-        let listing = list_partition(storage, partition, view, acid)?;
+        let listing = list_current(storage, partition, view, acid)?;
         listing.check_history(storage, view)?;
         let write_ids = view.write_ids.clone();
         let round = self.round;

@@ -24,7 +24,6 @@ use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use column::{ColumnEncoder, EncodedColumn};
 use decoded_size::{MAX_DECODED_ROW_BYTES, MAX_DECODED_STRIPE_BYTES, decoded_size};
 use output::OutputBuffer;
-pub use pool::map_on_pool;
 use prost::Message;
 
 use crate::compression::{Codec, Compression, MAX_BLOCK_SIZE};

@@ -186,7 +186,9 @@ impl Engine {
         if !self.skipped.has(rules::RUNTIME_FILTERS) {
             physical = runtime_filters::connected(physical)?;
         }
-        tracing::trace!("the statement runs as:\n{}", displayable(physical.as_ref()).indent(false));
+        if std::env::var_os("SHOWPLAN").is_some() {
+            eprintln!("{}", displayable(physical.as_ref()).indent(false));
+        }
         let mut batches = execute_stream(interruptible(backlog::counted(physical)?)?, state.task_ctx())?;
         Ok(match batches.try_next().await? {
             Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
