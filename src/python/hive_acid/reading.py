@@ -12,9 +12,12 @@ from hive_acid import _native
 from hive_acid._arguments import Names, scan_arguments
 from hive_acid._link import Link, open_resources
 from hive_acid._values import ScanArguments
+from hive_acid.pushdown.source import Source
 from hive_acid.rows import Rows
 
 if TYPE_CHECKING:
+    import polars
+    import pyarrow.dataset as ds
     from typing_extensions import Self
 
 
@@ -64,6 +67,14 @@ class Snapshot:
     ) -> Scan:
         """Returns the snapshot's rows. The arguments are those of `Table.scan`."""
         return Scan(self._location, lambda: self._native, scan_arguments(columns, where, row_ids, nanoseconds))
+
+    def dataset(self, *, nanoseconds: bool = False) -> "ds.Dataset":
+        """Returns the snapshot as a pyarrow dataset, like `Table.dataset`. All its scans see the same rows."""
+        return Source(self.table, lambda _: self._native, nanoseconds).dataset()
+
+    def lazy_frame(self, *, nanoseconds: bool = False) -> "polars.LazyFrame":
+        """Returns the snapshot as a Polars lazy frame, like `Table.lazy_frame`. All its scans see the same rows."""
+        return Source(self.table, lambda _: self._native, nanoseconds).lazy_frame()
 
     def close(self) -> None:
         """Releases the snapshot's lock. Reading one of its scans fails afterwards."""

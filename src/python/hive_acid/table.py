@@ -16,6 +16,7 @@ from hive_acid._arguments import Data, KeyScope, Names, scan_arguments
 from hive_acid._link import Link
 from hive_acid._values import ChangesArguments, CompactArguments, MigrateArguments
 from hive_acid.errors import InvalidInputError
+from hive_acid.pushdown.source import Source
 from hive_acid.reading import Scan, Snapshot
 from hive_acid.rows import Changes
 from hive_acid.spark.jobs import Outcome, Sender, Task, run_job
@@ -23,6 +24,8 @@ from hive_acid.summaries import Change, Compaction
 from hive_acid.transaction import Statements
 
 if TYPE_CHECKING:
+    import polars
+    import pyarrow.dataset as ds
     from pyspark.sql import SparkSession
 
     from hive_acid.warehouse import Warehouse
@@ -90,6 +93,22 @@ class Table:
         return Scan(
             self.location, lambda: self._take_snapshot(where, at), scan_arguments(columns, where, row_ids, nanoseconds)
         )
+
+    def dataset(self, *, at: int | str | None = None, nanoseconds: bool = False) -> "ds.Dataset":
+        """Returns the table as a pyarrow dataset, into which pyarrow and DuckDB push their filters and columns.
+
+        Each scan of the dataset takes a new snapshot, so use `Snapshot.dataset` for a query that reads the table
+        twice. The arguments are those of `scan`.
+        """
+        return Source(self.name, lambda where: self._take_snapshot(where, at), nanoseconds).dataset()
+
+    def lazy_frame(self, *, at: int | str | None = None, nanoseconds: bool = False) -> "polars.LazyFrame":
+        """Returns the table as a Polars lazy frame, into which Polars pushes its filters and columns.
+
+        Each scan of the frame takes a new snapshot, so use `Snapshot.lazy_frame` for a query that reads the table
+        twice. The arguments are those of `scan`.
+        """
+        return Source(self.name, lambda where: self._take_snapshot(where, at), nanoseconds).lazy_frame()
 
     def changes(
         self,
