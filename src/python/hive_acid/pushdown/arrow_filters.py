@@ -111,7 +111,7 @@ def _metadata(schema: pa.Schema) -> list[tuple[str, str]]:
 
 
 def _texts_at(address: int) -> Iterator[str]:
-    """Yields the keys and values of the C data interface's metadata: a count of pairs, and each text after its length."""
+    """Yields the keys and values of the C data interface's metadata: a count of pairs, then lengths and texts."""
     pairs = ctypes.c_int32.from_address(address).value
     address += 4
     for _ in range(2 * pairs):

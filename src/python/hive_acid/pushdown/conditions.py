@@ -89,7 +89,7 @@ def join(operator: Literal["AND", "OR"], operands: list[Node]) -> Junction:
 
 
 def hiveql(node: Node, schema: pa.Schema, wanted: bool = True, depth: int = 0) -> str | None:
-    """Returns a condition that holds for every row in which `node` has the value `wanted`, or `None` if we have none."""
+    """Returns a condition that holds for every row in which `node` has the value `wanted`, or else `None`."""
     if depth > _MAX_DEPTH:
         return None
     match node:
@@ -141,7 +141,7 @@ def _comparison(field: pa.Field, operator: str, constant: pa.Scalar) -> str | No
 
 
 def _timestamp_range(column: str, operator: str, value: pa.Scalar) -> str | None:
-    """Compares a timestamp with a margin of a microsecond, since files have nanoseconds that the engine does not see."""
+    """Compares a timestamp with a margin of a microsecond, since the engine does not see the nanoseconds."""
     try:
         low = value.as_py() - timedelta(microseconds=1)
         high = value.as_py() + timedelta(microseconds=1)
