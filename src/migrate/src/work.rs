@@ -20,6 +20,12 @@ use tokio::sync::Semaphore;
 use crate::contents::{Batches, Piece};
 use crate::digest::Digest;
 
+/// The most jobs that run at once.
+///
+/// A job takes up to three threads of Tokio's blocking pool, which has 512: it waits on one for the thread that prepares
+/// its rows, which waits for the thread that scans them. If waiting threads filled the pool, no job would ever end.
+const MAX_JOBS: usize = 128;
+
 /// The progress of a migration or a comparison. Any thread may read it meanwhile.
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -104,7 +110,7 @@ impl Reader {
 
 impl JobPool {
     pub fn new(jobs: Option<NonZeroUsize>, progress: &Arc<Progress>) -> Self {
-        let jobs = jobs.map_or_else(|| Execution::default().cores(), NonZeroUsize::get).min(1024);
+        let jobs = jobs.map_or_else(|| Execution::default().cores(), NonZeroUsize::get).min(MAX_JOBS);
         Self { jobs, concurrency: jobs, slots: Semaphore::new(jobs), progress: Arc::clone(progress) }
     }
 
@@ -161,5 +167,29 @@ impl JobPool {
         let fields = Arc::<[_]>::from(fields);
         let add = move |digest: &mut Digest, rows| digest.add(&prepare(rows)?, &fields).map(drop);
         Ok(self.fold(pieces, empty.clone(), add).await?.iter().fold(empty, Digest::and))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn as_many_jobs_as_may_run_at_once_leave_threads_for_their_reading() {
+        let pool = JobPool::new(NonZeroUsize::new(1000), &Arc::default());
+        let all_started = Arc::new(Barrier::new(pool.jobs));
+        let mut jobs = Vec::new();
+        for number in 0..pool.jobs {
+            let all_started = Arc::clone(&all_started);
+            jobs.push(pool.run(move |reader| {
+                all_started.wait();
+                reader.read_prepared(Vec::new(), |rows| Ok(rows.num_rows()), |_| Ok(())).map(|()| number)
+            }));
+        }
+        let mut finished = pool.all(jobs).await.unwrap();
+        finished.sort_unstable();
+        assert_eq!(finished, Vec::from_iter(0..pool.jobs));
     }
 }
