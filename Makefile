@@ -94,6 +94,7 @@ soak: set-up ## Run 10,000 simulations, 200,000 random statements, 200 kills and
 	HIVE_ACID_SQL_SEEDS=0..4000 $(AGAINST_HIVE) ::random-sql
 	HIVE_ACID_HISTORIES=2000 cargo test --workspace --test library replaying
 	HIVE_ACID_TABLES=4000 cargo test --workspace --test library an_idle_pass
+	export HIVE_ACID_OPTIMIZER_SEEDS=0..300 && $(call PYTEST,python) test_optimizer.py
 
 outside: packages binary ## Run the scripts in a checkout of Hive, hive-testbench or hive-scd-examples (CHECKOUT=DIRECTORY, ONLY=TEXT)
 	$(if $(CHECKOUT),,$(error Name a checkout, as in: make outside CHECKOUT=../hive-testbench))
