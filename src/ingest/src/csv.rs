@@ -32,9 +32,13 @@ impl Record {
         self.fields.len()
     }
 
-    /// Returns the total length of the fields' text, and a byte for each field, because an empty one takes memory too.
+    /// Returns the total length of the fields' text, but at least a byte for each field, because an empty one takes
+    /// memory too.
+    ///
+    /// This decides where a chunk of long rows ends, and so which values can settle the file's decimal mark and date
+    /// order. Counting more would refuse files that earlier releases have loaded.
     pub fn bytes(&self) -> usize {
-        self.text.len() + self.fields.len()
+        self.text.len().max(self.fields.len())
     }
 
     pub fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {

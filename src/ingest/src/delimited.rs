@@ -144,20 +144,30 @@ impl Rows {
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_the_records_that_are_kept_fill_a_chunk() {
-        let text: Text = Box::new(Cursor::new("   ,   \nid,name\n1,\n2,\n3,\n"));
-        let mut rows = Rows {
+    fn rows_of(text: &'static str) -> Rows {
+        let text: Text = Box::new(Cursor::new(text));
+        Rows {
             records: Records::new(text, b',', 0),
             names: vec!["id".to_owned(), "name".to_owned()],
             has_header: true,
             nulls: Vec::new(),
             file: String::new(),
             skipped: 0,
-        };
-        // Each row counts as three bytes: its digit and its two fields.
-        assert_eq!(rows.chunk(10, 6).unwrap().places, [3, 4]);
-        assert_eq!(rows.chunk(10, 6).unwrap().places, [5]);
+        }
+    }
+
+    #[test]
+    fn only_the_records_that_are_kept_fill_a_chunk() {
+        let mut rows = rows_of("   ,   \nid,name\n1,\n2,\n3,\n");
+        // Each row counts as two bytes, one for each of its fields.
+        assert_eq!(rows.chunk(10, 4).unwrap().places, [3, 4]);
+        assert_eq!(rows.chunk(10, 4).unwrap().places, [5]);
         assert_eq!(rows.skipped, 2);
+    }
+
+    #[test]
+    fn a_row_with_more_text_than_fields_counts_only_its_text() {
+        let mut rows = rows_of("1,ann\n2,bob\n3,eve\n4,joe\n");
+        assert_eq!(rows.chunk(10, 12).unwrap().places, [1, 2, 3]);
     }
 }
