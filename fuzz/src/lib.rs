@@ -38,13 +38,19 @@ fn paths_in(ty: &Type) -> Vec<Vec<usize>> {
 fn orc(input: &[u8]) -> Option<()> {
     let TailStep::Done(tail) = FileTail::parse(input.len() as u64, input).ok()? else { return None };
     let tail: Arc<FileTail> = tail.into();
-    let fetched = Fetched::from_iter([(0, Bytes::copy_from_slice(input))]);
+    let file = Bytes::copy_from_slice(input);
+    let fetched = match input.len() % 5 {
+        0 => Fetched::on_demand(move |range| Ok(file.slice(range.start as usize..range.end as usize))),
+        _ => Fetched::from_iter([(0, file)]),
+    };
     let projection = Projection::new(tail.schema(), &[&[]]).unwrap();
     let paths = paths_in(tail.schema());
     let paths = Vec::from_iter(paths.iter().map(Vec::as_slice));
     let mut options = ReadOptions::default();
     options.form = [Form::Stored, Form::Presented, Form::PresentedNanos][input.len() % 3];
     options.batch_rows = 50;
+    options.keeps_dictionaries = input.len().is_multiple_of(2);
+    options.decompresses_ahead = input.len().is_multiple_of(7);
     paths.iter().for_each(|path| drop((tail.statistics(path), tail.stripe_statistics(0, path))));
     for number in 0..tail.stripes().len().min(2) {
         let stripe = Stripe::parse(&tail, number, &fetched).ok()?;

@@ -148,6 +148,9 @@ impl From<std::io::Error> for Error {
 impl From<hive_acid_orc::Error> for Error {
     fn from(error: hive_acid_orc::Error) -> Self {
         let kind = match error {
+            hive_acid_orc::Error::Read(cause) => {
+                return cause.downcast::<Self>().map_or_else(|other| Self::failed(other.to_string()), |cause| *cause);
+            }
             hive_acid_orc::Error::Corrupt(_) => ErrorKind::Damaged,
             hive_acid_orc::Error::Unsupported(_) => ErrorKind::Unsupported,
             _ => ErrorKind::Invalid,

@@ -244,9 +244,9 @@ impl ChunkConverter {
     /// values. `source` is `None` if the input lacks the column.
     fn column(&mut self, field: &Field, source: Option<RawColumn>, count: usize) -> Result<ArrayRef, BadValue> {
         let ty = &field.ty;
-        let absent = new_null_array(&arrow::datatypes::DataType::Binary, count);
+        let absent = || new_null_array(&arrow::datatypes::DataType::Binary, count);
         let RawColumn { encoding, values: raw, .. } =
-            source.unwrap_or(RawColumn { name: String::new(), encoding: Encoding::Json, values: absent });
+            source.unwrap_or_else(|| RawColumn { name: String::new(), encoding: Encoding::Json, values: absent() });
         let read = |ty: &Type| match &encoding {
             Encoding::Text if !ty.is_nested() => self.spelling.parse(raw.as_binary(), ty, &|_| true),
             Encoding::Text | Encoding::Json => json_lines::column(&cells(&raw), ty, &self.spelling),
@@ -269,7 +269,8 @@ impl ChunkConverter {
             values = zip(&is_not_null(&raw)?, &values, &Scalar::new(default))?;
         }
         storable::check(&values, ty, self.in_orc.contains(&field.name))?;
-        match (0..count).find(|&row| values.is_null(row)).filter(|_| self.not_null.contains(&field.name)) {
+        let nulls = values.nulls().filter(|_| self.not_null.contains(&field.name));
+        match nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
             Some(row) => Err(BadValue::in_row(row, "the column is NOT NULL, but the row has no value for it")),
             None => Ok(values),
         }

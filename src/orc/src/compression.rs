@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::str::FromStr;
 
 use crate::error::{Error, Result, corrupt};
+use crate::huffman::LiteralCode;
 
 /// The length of a chunk's header in bytes.
 pub(crate) const CHUNK_HEADER: usize = 3;
@@ -15,6 +16,8 @@ pub(crate) const MAX_BLOCK_SIZE: usize = 1 << 23;
 /// The fastest level of zlib, which Hive also uses for its data.
 const ZLIB_LEVEL: i32 = 1;
 const ZSTD_LEVEL: i32 = 3;
+/// This many bytes of a block are deflated first, to learn whether it has repeats that are worth a search.
+const DEFLATE_SAMPLE: usize = 12 << 10;
 
 /// The compression codec of a file. The discriminants are those of ORC's `CompressionKind`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -81,14 +84,20 @@ impl Codec {
         self.kind != Compression::None
     }
 
+    /// Returns the length of the first chunk of `source` with its header, or `None` if the header is cut short.
+    pub fn chunk_length(source: &[u8]) -> Option<usize> {
+        let &[low, middle, high] = source.first_chunk()?;
+        Some(CHUNK_HEADER + (u32::from_le_bytes([low, middle, high, 0]) >> 1) as usize)
+    }
+
     /// Decompresses the first chunk of `source` into `buffer` at the offset `at`, and grows `buffer` if necessary.
     ///
     /// Returns the numbers of bytes consumed and produced, or `None` if `source` does not hold a whole chunk.
     pub fn decompress_chunk(self, source: &[u8], buffer: &mut Vec<u8>, at: usize) -> Result<Option<(usize, usize)>> {
-        let Some((&[low, middle, high], rest)) = source.split_first_chunk() else { return Ok(None) };
-        let header = usize::from(low) | usize::from(middle) << 8 | usize::from(high) << 16;
-        let Some(chunk) = rest.get(..header >> 1) else { return Ok(None) };
-        let is_original = header & 1 == 1;
+        let Some(chunk) = Self::chunk_length(source).and_then(|end| source.get(CHUNK_HEADER..end)) else {
+            return Ok(None);
+        };
+        let is_original = source[0] & 1 == 1;
 
         let capacity = if is_original { chunk.len() } else { self.max_decompressed_size(chunk) };
         if buffer.len() < at + capacity {
@@ -167,7 +176,7 @@ impl Codec {
             output.resize(start + snap::raw::max_compress_len(block.len()) + 64, 0);
             let destination = &mut output[start..];
             let length = match self.kind {
-                Compression::Zlib => DEFLATER.with_borrow_mut(|zlib| zlib.deflate_compress(block, destination).ok()),
+                Compression::Zlib => deflate(block, destination),
                 Compression::Snappy => snap::raw::Encoder::new().compress(block, destination).ok(),
                 Compression::Lz4 => lz4_flex::block::compress_into(block, destination).ok(),
                 Compression::Zstd => {
@@ -186,4 +195,25 @@ impl Codec {
             output[start - CHUNK_HEADER..start].copy_from_slice(&header.to_le_bytes()[..CHUNK_HEADER]);
         }
     }
+}
+
+/// Deflates a block, and returns the length of the result if that fits in `destination`.
+///
+/// Bit-packed numbers seldom repeat, and the search for repeats takes several times as long as the Huffman code that
+/// does all the good. The search is therefore left out if it gains under 2% on a sample, and the rest of the block
+/// has bytes like the sample's.
+fn deflate(block: &[u8], destination: &mut [u8]) -> Option<usize> {
+    let mut with_repeats = |data: &[u8]| DEFLATER.with_borrow_mut(|zlib| zlib.deflate_compress(data, destination).ok());
+    if block.len() >= 4 * DEFLATE_SAMPLE {
+        let sample = &block[block.len() / 2..][..DEFLATE_SAMPLE];
+        let without_repeats = LiteralCode::of(sample).deflated_length();
+        if without_repeats * 100 <= with_repeats(sample)? * 102 {
+            let code = LiteralCode::of(block);
+            let expected = without_repeats * block.len() / DEFLATE_SAMPLE;
+            if code.deflated_length().abs_diff(expected) <= expected / 16 {
+                return code.deflate(block, destination);
+            }
+        }
+    }
+    with_repeats(block)
 }

@@ -16,6 +16,9 @@ pub enum Error {
     /// The caller gave a type, a value or an option that cannot be used.
     #[error("{0}")]
     Invalid(String),
+    /// The caller's function could not read a range of the file. See [`Fetched::on_demand`](crate::Fetched::on_demand).
+    #[error(transparent)]
+    Read(Box<dyn std::error::Error + Send + Sync>),
 }
 
 /// The result of this crate's functions.

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringArray, StringBuilder, StructArray,
-    TimestampMicrosecondArray, TimestampNanosecondArray,
+    Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringBuilder, StructArray, TimestampMicrosecondArray,
+    TimestampNanosecondArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Field as ArrowField, FieldRef, Fields, TimeUnit};
 
+use crate::byte_arrays::as_strings;
 use crate::error::{Error, Result};
 use crate::limits::MemoryBudget;
 use crate::types::{Field, Type};
@@ -226,7 +227,7 @@ pub(crate) fn timestamp_array(values: Vec<i64>, nulls: Option<NullBuffer>, ty: &
 /// Converts stored strings to `Utf8`. Invalid bytes become U+FFFD, and a `char` loses its padding.
 pub(crate) fn present_strings(stored: &BinaryArray, ty: &Type, losses: &mut Losses) -> Result<ArrayRef> {
     let padded = matches!(ty, Type::Char(_));
-    if !padded && let Ok(strings) = StringArray::try_from_binary(stored.clone()) {
+    if !padded && let Some(strings) = as_strings(stored) {
         return Ok(Arc::new(strings));
     }
     let mut strings = StringBuilder::with_capacity(stored.len(), 0);

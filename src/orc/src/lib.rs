@@ -25,11 +25,22 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+/// Compiles a function a second time for x86-64 CPUs that have AVX2, and chooses between the two when it is called. The
+/// loops that it calls must be inlined into it, or they keep the baseline's instructions.
+macro_rules! for_each_cpu {
+    ($function:item) => {
+        #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+        $function
+    };
+}
+
 mod bloom;
+mod byte_arrays;
 mod compression;
 mod decimal_text;
 mod error;
 mod form;
+mod huffman;
 mod limits;
 mod pool;
 mod proto;

@@ -47,6 +47,9 @@ pub struct AcidTableProvider {
     /// The columns on which a scan can evaluate filters, by name.
     testable: HashMap<String, Field>,
     partition_column_count: usize,
+    /// Whether DataFusion may leave to the scan the filters that it can evaluate. A user's session may not, because its
+    /// optimizer can rewrite such a filter later, into one that the scan does not evaluate.
+    is_trusted_to_filter: bool,
     /// Whether a value that the presented form cannot hold exactly is an error.
     strict: bool,
     /// The snapshot to read. A provider that the planner created has none until `bind` is called.
@@ -67,7 +70,11 @@ enum Source {
 impl AcidTableProvider {
     /// Creates a provider for `snapshot`, which stays open as long as the provider, or a query on it, lives.
     pub fn new(snapshot: Snapshot) -> Self {
-        let provider = Self { snapshot: snapshot.clone().into(), ..Self::unbound(snapshot.fields(), None, false) };
+        let provider = Self {
+            snapshot: snapshot.clone().into(),
+            is_trusted_to_filter: false,
+            ..Self::unbound(snapshot.fields(), None, false)
+        };
         provider.with_partition_columns(TableOutline::of_snapshot(&snapshot).partition_column_count)
     }
 
@@ -92,6 +99,7 @@ impl AcidTableProvider {
             schema,
             testable: HashMap::new(),
             partition_column_count: 0,
+            is_trusted_to_filter: true,
             strict,
             snapshot: OnceLock::new(),
             source: Source::Table,
@@ -181,7 +189,7 @@ impl TableProvider for AcidTableProvider {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match can_run_in_scan(filter, &self.testable) {
+        let support = |filter: &&Expr| match self.is_trusted_to_filter && can_run_in_scan(filter, &self.testable) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Inexact,
         };

@@ -43,7 +43,7 @@ pub struct Scan {
     predicate: Predicate,
     base_only: bool,
     ordered: bool,
-    split_bytes: u64,
+    split_bytes: Option<u64>,
 }
 
 impl Scan {
@@ -82,7 +82,7 @@ impl Scan {
     /// Sets at most how many bytes of a file one split covers. A stripe is divided among splits only if it is longer
     /// than that.
     pub fn split_bytes(self, split_bytes: u64) -> Self {
-        Self { split_bytes, ..self }
+        Self { split_bytes: Some(split_bytes), ..self }
     }
 
     /// Returns the columns of the result, with their Hive types. Fails if a requested column does not exist.
@@ -112,7 +112,10 @@ impl Scan {
             if let Some(reading) = Arc::get_mut(&mut plan.reading) {
                 reading.decompresses_ahead = self.ordered && self.snapshot.storage.execution().is_parallel();
             }
-            let splits = self.splits(self.planner_of(plan)).await?;
+            let mut planner = self.planner_of(plan);
+            let splits_per_file = if self.ordered { 1 } else { 2 * self.snapshot.storage.execution().cores() as u64 };
+            planner.splits_per_local_file = self.split_bytes.is_none().then_some(splits_per_file);
+            let splits = self.splits(planner).await?;
             let snapshot = self.snapshot;
             // On a remote file system, a second split for each core fetches its bytes while the first is decoded.
             let at_once =
@@ -166,7 +169,7 @@ impl Scan {
             predicate,
             base_only: false,
             ordered: false,
-            split_bytes: SPLIT_BYTES,
+            split_bytes: None,
         }
     }
 
@@ -192,7 +195,8 @@ impl Scan {
             view: view.as_ref().clone(),
             base_only: self.base_only,
             trust_buckets: self.snapshot.trust_buckets,
-            split_bytes: self.split_bytes,
+            split_bytes: self.split_bytes.unwrap_or(SPLIT_BYTES),
+            splits_per_local_file: None,
         }
     }
 

@@ -260,6 +260,7 @@ impl Differ {
             base_only: false,
             trust_buckets: false,
             split_bytes: if with_values { SPLIT_BYTES } else { u64::MAX },
+            splits_per_local_file: None,
         };
         planner.splits_of(partition, listing)
     }

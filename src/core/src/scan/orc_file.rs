@@ -4,10 +4,10 @@
 //! the ones that lie close together, and keeps a file's tail for all the splits that share the file.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use hive_acid_common::{At, Error, Result};
-use hive_acid_orc::{Fetched, FileTail, ReadOptions, Stripe, TailStep};
+use hive_acid_orc::{Error as OrcError, Fetched, FileTail, ReadOptions, Stripe, TailStep};
 use hive_acid_storage::{Location, OpenFile, Storage};
 
 use super::read::EventStream;
@@ -21,6 +21,9 @@ const LOCAL_GAP: u64 = 4 << 10;
 const REMOTE_GAP: u64 = 256 << 10;
 /// How many threads read the ranges of a remote file at once.
 const REMOTE_READS: usize = 8;
+/// A local stripe's streams are read block by block if they are longer than this together. Shorter ones are read at
+/// once, so that a merge of many small files need not keep them open.
+const MIN_BYTES_ON_DEMAND: u64 = 4 << 20;
 
 /// The location and the length of an ORC file. The value holds no open handle, so a split can carry it.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -82,12 +85,12 @@ impl OrcFile {
 pub struct OpenOrcFile {
     storage: Storage,
     pub location: Location,
-    file: Option<OpenFile>,
+    file: Option<Arc<OpenFile>>,
 }
 
 impl OpenOrcFile {
-    fn file(&mut self) -> Result<&OpenFile> {
-        let file = self.file.take().map_or_else(|| self.storage.open(&self.location), Ok)?;
+    fn file(&mut self) -> Result<&Arc<OpenFile>> {
+        let file = self.file.take().map_or_else(|| self.storage.open(&self.location).map(Arc::new), Ok)?;
         Ok(self.file.insert(file))
     }
 
@@ -104,6 +107,18 @@ impl OpenOrcFile {
     pub fn stripe(&mut self, tail: &Arc<FileTail>, number: usize) -> Result<Stripe> {
         let footer = tail.stripes().get(number).map(|info| info.footer_range.clone());
         Stripe::parse(tail, number, &self.fetch(footer.into_iter().collect())?).at(&self.location)
+    }
+
+    /// Gives a stripe's readers access to these ranges of its streams: on demand in a large local stripe, and otherwise
+    /// as [`Self::fetch`] does.
+    pub fn streams(&mut self, ranges: Vec<Range<u64>>) -> Result<Fetched> {
+        let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        if self.location.is_remote() || bytes <= MIN_BYTES_ON_DEMAND {
+            return self.fetch(ranges);
+        }
+        keep_freed_batches_in_heap();
+        let file = Arc::clone(self.file()?);
+        Ok(Fetched::on_demand(move |range| file.read(range).map_err(|error| OrcError::Read(error.into()))))
     }
 
     /// Reads byte ranges, and joins those that lie close together. A remote file is read on several threads.
@@ -133,4 +148,13 @@ impl OpenOrcFile {
             Ok(parts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         })
     }
+}
+
+/// Keeps glibc from returning the memory of each batch to the kernel, which would fault it in again for the next batch.
+///
+/// glibc keeps free memory up to twice the size of the largest allocation that has been freed (`M_MMAP_THRESHOLD` in
+/// mallopt(3)). This function frees one that is never touched, and so has no cost with any other allocator.
+fn keep_freed_batches_in_heap() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20))));
 }

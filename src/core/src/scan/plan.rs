@@ -17,6 +17,7 @@ use super::current::list_current;
 use super::files::PartitionFiles;
 use super::insert_only::PlainFile;
 use super::listing::Listing;
+use super::orc_file::OrcFile;
 use super::source::{Deletes, Source};
 use super::split::{Plan, ResultColumn, Split, Work};
 use crate::layout::bucketing::{bucket_of, hashes};
@@ -28,6 +29,8 @@ use crate::table::{AcidFormat, TableSpec};
 
 /// The default for the number of bytes of a file that one split covers.
 pub const SPLIT_BYTES: u64 = 16 << 20;
+/// The most bytes that a split of a local file covers by default.
+const MAX_LOCAL_SPLIT_BYTES: u64 = 256 << 20;
 /// Buckets are not pruned if the predicate allows more combinations of key values than this, because hashing them all
 /// would not pay.
 const MAX_BUCKET_KEYS: usize = 4096;
@@ -43,6 +46,9 @@ pub struct Planner {
     pub trust_buckets: bool,
     /// The largest byte range that one split gets.
     pub split_bytes: u64,
+    /// If set, a split of a local ORC file may be larger than `split_bytes`, so that the file has only about this many. Such
+    /// a split takes no more memory, and each cut through a stripe has a block of each stream decompressed twice.
+    pub splits_per_local_file: Option<u64>,
 }
 
 /// Lists a partition for `view`. A partition whose directory is missing is empty, as it is in Hive. A missing directory
@@ -95,7 +101,7 @@ impl Planner {
                 let files = PlainFile::all(&self.storage, listing, &self.view, &partition.format)?;
                 files
                     .iter()
-                    .flat_map(|file| self.ranges(file.orc.length).filter_map(|range| file.part(range)))
+                    .flat_map(|file| self.ranges(&file.orc, file.is_orc()).filter_map(|range| file.part(range)))
                     .map(Work::InsertOnly)
                     .collect()
             }
@@ -113,10 +119,15 @@ impl Planner {
             .collect())
     }
 
-    /// Cuts a file of this length into byte ranges of equal size.
-    fn ranges(&self, length: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+    /// Cuts a file into byte ranges of equal size.
+    fn ranges(&self, file: &OrcFile, is_orc: bool) -> impl Iterator<Item = Range<u64>> + use<> {
+        let length = file.length;
+        let largest = match self.splits_per_local_file.filter(|_| is_orc && !file.location.is_remote()) {
+            Some(splits) => length.div_ceil(splits).min(MAX_LOCAL_SPLIT_BYTES).max(self.split_bytes),
+            None => self.split_bytes,
+        };
         // Splits of equal size keep all cores busy until the scan ends.
-        let size = length.div_ceil(length.div_ceil(self.split_bytes.max(1)).max(1)).max(1);
+        let size = length.div_ceil(length.div_ceil(largest.max(1)).max(1)).max(1);
         (0..length.div_ceil(size)).map(move |split| split * size..(split + 1).saturating_mul(size))
     }
 
@@ -148,7 +159,7 @@ impl Planner {
             }
         }
         for file in files.data.iter().filter(|file| !merged.contains(&file.bucket)) {
-            sources.extend(self.ranges(file.orc.length).map(|range| Source::Stripes {
+            sources.extend(self.ranges(&file.orc, true).map(|range| Source::Stripes {
                 file: file.clone(),
                 range,
                 deletes: deletes(file.bucket),

@@ -212,7 +212,7 @@ impl OpenOrcFile {
         let tested = tested.as_ref().map(|tested| select(tested, 0)).transpose()?;
         let keys = keys.as_ref().map(|keys| select(keys, 1)).transpose()?;
         let selections = std::iter::once(&rows).chain(&tested).chain(&keys);
-        let fetched = self.fetch(selections.flat_map(Selection::ranges).collect())?;
+        let fetched = self.streams(selections.flat_map(Selection::ranges).collect())?;
         let mut with_dictionaries = options.clone();
         with_dictionaries.keeps_dictionaries = true;
         Ok(Some(Readers {

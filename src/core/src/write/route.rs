@@ -43,6 +43,9 @@ pub fn partitions(columns: &[Field], values: &[ArrayRef], rows: usize) -> Result
 /// Returns the positions of the rows that go to each target. `columns` has the table's columns, and then the partition
 /// columns. In a table without buckets, `writer` is the bucket number.
 pub fn targets(spec: &TableSpec, columns: &[ArrayRef], rows: usize, writer: u32) -> Result<Vec<(Target, Vec<u32>)>> {
+    if rows > 0 && spec.partition_columns.is_empty() && spec.buckets.is_none() {
+        return Ok(vec![((String::new(), writer), (0..rows as u32).collect())]);
+    }
     let (names, partition_of) = partitions(&spec.partition_columns, &columns[spec.columns.len()..], rows)?;
     let bucket_of: Vec<u32> = match &spec.buckets {
         None => vec![writer; rows],

@@ -21,6 +21,7 @@ use super::selection::StreamPart;
 use super::stream::InStream;
 use super::strings::StringDecoder;
 use super::stripe::Stripe;
+use crate::byte_arrays::ascending;
 use crate::error::{Result, corrupt};
 use crate::form::{Losses, span};
 use crate::limits::MemoryBudget;
@@ -55,7 +56,7 @@ impl StreamOpener<'_> {
     pub fn raw(&self, column: u32, kind: u32) -> Result<InStream> {
         let part = self.part(column, kind)?;
         let mut stream =
-            InStream::new(self.fetched.get(&part.range)?, self.stripe.tail.codec, self.options.decompresses_ahead);
+            InStream::new(self.fetched.stored(&part.range)?, self.stripe.tail.codec, self.options.decompresses_ahead);
         stream.read_items::<1>(part.skip_bytes as usize, |_| ())?;
         Ok(stream)
     }
@@ -228,8 +229,6 @@ pub fn offsets(lengths: &[i64]) -> Result<OffsetBuffer<i32>> {
         all_bits |= length | total;
         total as i32
     }));
-    match i32::try_from(all_bits) {
-        Ok(0..) => Ok(OffsetBuffer::new(offsets.into())),
-        _ => Err(corrupt("the lengths in a batch add up to more than 2 GiB, the limit even for a valid file")),
-    }
+    let too_long = || corrupt("the lengths in a batch add up to more than 2 GiB, the limit even for a valid file");
+    ascending(offsets).filter(|_| matches!(i32::try_from(all_bits), Ok(0..))).ok_or_else(too_long)
 }

@@ -5,15 +5,10 @@
 
 use super::integer_rle::IntegerDecoder;
 use super::kept::{KeptRows, map_kept, only_kept};
-use super::stream::{InStream, unzigzag, with_capped_capacity};
+use super::stream::InStream;
+use super::varints::{MAX_VARINT_BYTES, long_varint, short_varints};
 use crate::error::{Result, corrupt, ends_early};
 
-/// The length of the longest varint, which holds 128 bits at seven to a byte.
-const MAX_DECIMAL_BYTES: usize = 19;
-/// The number of bytes in which the fast path finds the ends of all varints at once.
-const WINDOW: usize = 64;
-/// The continuation bit of each byte in a word. It is clear in the last byte of a varint.
-const HIGH_BITS: u64 = 0x8080_8080_8080_8080;
 const POWERS_OF_TEN: [i64; 16] = {
     let mut powers = [1; 16];
     let mut exponent = 1;
@@ -43,7 +38,7 @@ impl DecimalDecoder {
         }
         let mut values = map_kept(&short, None, i128::from);
         while values.len() < count {
-            let available = self.digits.peek(MAX_DECIMAL_BYTES)?;
+            let available = self.digits.peek(MAX_VARINT_BYTES)?;
             let (value, used) = long_varint(available).ok_or_else(ends_early)?;
             values.push(value);
             self.digits.consume(used);
@@ -56,8 +51,7 @@ impl DecimalDecoder {
     /// fits the column's precision, or if a value needs rounding, it changes nothing and returns false.
     fn rescale_short(&self, values: &mut [i64], scales: &[i64]) -> bool {
         let missing_zeros = |value_scale: i64| i64::from(self.scale).wrapping_sub(value_scale) as u64;
-        let most_zeros = scales.iter().fold(0, |all, &value_scale| all | missing_zeros(value_scale));
-        let largest = values.iter().fold(0, |all, &value| all | (value ^ value >> 63)) + 1;
+        let (most_zeros, largest) = upper_bounds(values, scales, self.scale.into());
         let bound = POWERS_OF_TEN.get(most_zeros as usize).and_then(|&factor| factor.checked_mul(largest));
         let fits = bound.is_some_and(|bound| i128::from(bound) < 10_i128.pow(self.precision.into()));
         if fits && most_zeros > 0 {
@@ -91,67 +85,16 @@ impl DecimalDecoder {
     }
 }
 
-/// Reads up to `count` varints, and stops before the first that is longer than eight bytes, or 56 bits.
-fn short_varints(stream: &mut InStream, count: usize) -> Result<Vec<i64>> {
-    let mut values = with_capped_capacity(count);
-    while values.len() < count {
-        let available = stream.peek(WINDOW + 8)?;
-        let mut used = 0;
-        while count - values.len() >= WINDOW
-            && let Some(window) = available[used..].first_chunk()
-            && let Some(length) = decode_window(window, &mut values)
-        {
-            used += length;
+for_each_cpu! {
+    /// Returns upper bounds of the zeros that a value lacks at `scale`, and of the magnitudes of the values. The first
+    /// is huge if a value has more digits than `scale`.
+    fn upper_bounds(values: &[i64], scales: &[i64], scale: i64) -> (u64, i64) {
+        let mut most_zeros = 0;
+        let mut largest = 0;
+        for (&value, &value_scale) in values.iter().zip(scales) {
+            most_zeros |= scale.wrapping_sub(value_scale) as u64;
+            largest |= value ^ value >> 63;
         }
-        if used == 0 {
-            let Some((value, length @ ..=8)) = long_varint(available) else { break };
-            values.push(value as i64);
-            used = length;
-        }
-        stream.consume(used);
+        (most_zeros, largest + 1)
     }
-    Ok(values)
-}
-
-/// Decodes the varints that end in the first `WINDOW` bytes, and returns the number of bytes that they take. Decodes
-/// nothing and returns `None` if one of them is longer than eight bytes.
-#[inline]
-fn decode_window(window: &[u8; WINDOW + 8], values: &mut Vec<i64>) -> Option<usize> {
-    // The multiplication gathers the high bit of each of a word's bytes.
-    let high_bits = |word: &[u8; 8]| (u64::from_le_bytes(*word) & HIGH_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56;
-    let continuation_bits = window[..WINDOW].as_chunks().0.iter().rev().fold(0, |all, word| all << 8 | high_bits(word));
-    if continuation_bits == 0 {
-        values.extend(window[..WINDOW].iter().map(|&byte| unzigzag(byte.into())));
-        return Some(WINDOW);
-    }
-    // Eight continuation bits in a row mean a varint of more than eight bytes.
-    if [1, 2, 4].into_iter().fold(continuation_bits, |bits, shift| bits & bits >> shift) != 0 {
-        return None;
-    }
-    let mut ends = !continuation_bits;
-    let mut start = 0;
-    values.extend((0..ends.count_ones()).map(|_| {
-        let word = window[start % WINDOW..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
-        start = ends.trailing_zeros() as usize + 1;
-        ends &= ends.wrapping_sub(1);
-        let last_bytes = !word & HIGH_BITS;
-        // Mask off the bytes after this varint, then close the gaps between its groups of seven bits.
-        let mut digits = word & (last_bytes ^ last_bytes.wrapping_sub(1));
-        digits = (digits & 0x007f_007f_007f_007f) | (digits & 0x7f00_7f00_7f00_7f00) >> 1;
-        digits = (digits & 0x0000_3fff_0000_3fff) | (digits & 0x3fff_0000_3fff_0000) >> 2;
-        unzigzag((digits & 0x0000_0000_0fff_ffff) | (digits & 0x0fff_ffff_0000_0000) >> 4)
-    }));
-    Some(start)
-}
-
-/// Returns the value and the length of the varint at the front of `bytes`, or `None` if it does not end in time.
-fn long_varint(bytes: &[u8]) -> Option<(i128, usize)> {
-    let mut digits = 0_u128;
-    for (index, &byte) in bytes.iter().take(MAX_DECIMAL_BYTES).enumerate() {
-        digits |= u128::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            return Some(((digits >> 1) as i128 ^ -((digits & 1) as i128), index + 1));
-        }
-    }
-    None
 }

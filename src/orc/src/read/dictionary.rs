@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, BinaryArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 
 use super::column::{StreamOpener, offsets, spread};
+use crate::byte_arrays::ascending;
 use crate::error::{Error, Result, corrupt};
 use crate::form::span;
 use crate::limits::MemoryBudget;
@@ -95,6 +96,7 @@ impl Dictionary {
         if nulls.is_none() && self.longest <= SHORT_ENTRY {
             budget.reserve(keys.len().saturating_mul(self.longest))?;
             return match self.longest {
+                1 if self.size() == self.len() => self.look_up_letters(keys),
                 ..=8 => self.look_up_short::<8>(keys),
                 9..=16 => self.look_up_short::<16>(keys),
                 _ => self.look_up_short::<SHORT_ENTRY>(keys),
@@ -125,15 +127,27 @@ impl Dictionary {
     fn look_up_short<const COPIED: usize>(&self, keys: &[i64]) -> Result<(OffsetBuffer<i32>, Vec<u8>)> {
         let mut bytes = vec![0; keys.len() * self.longest + COPIED];
         let mut offsets = vec![0; keys.len() + 1];
+        let entries = self.entries.as_slice();
+        let stored = self.bytes.as_slice();
         let mut end = 0;
         for (&key, offset) in keys.iter().zip(&mut offsets[1..]) {
-            let &(start, length) =
-                usize::try_from(key).ok().and_then(|key| self.entries.get(key)).ok_or_else(bad_key)?;
-            bytes[end..][..COPIED].copy_from_slice(&self.bytes[start as usize..][..COPIED]);
+            let &(start, length) = usize::try_from(key).ok().and_then(|key| entries.get(key)).ok_or_else(bad_key)?;
+            let start = start as usize;
+            bytes[end..end + COPIED].copy_from_slice(&stored[start..start + COPIED]);
             end += length as usize;
             *offset = end as i32;
         }
         bytes.truncate(end);
-        Ok((OffsetBuffer::new(offsets.into()), bytes))
+        Ok((ascending(offsets).ok_or_else(bad_key)?, bytes))
+    }
+
+    /// Does what [`Self::look_up`] does, if no row is null and every entry is one byte.
+    fn look_up_letters(&self, keys: &[i64]) -> Result<(OffsetBuffer<i32>, Vec<u8>)> {
+        let letters = &self.bytes[..self.size()];
+        let mut bytes = vec![0; keys.len()];
+        for (&key, byte) in keys.iter().zip(&mut bytes) {
+            *byte = *usize::try_from(key).ok().and_then(|key| letters.get(key)).ok_or_else(bad_key)?;
+        }
+        Ok((ascending((0..keys.len() as i32 + 1).collect()).ok_or_else(bad_key)?, bytes))
     }
 }

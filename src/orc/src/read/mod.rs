@@ -23,6 +23,7 @@ mod stream;
 mod strings;
 mod stripe;
 mod tail;
+mod varints;
 
 use std::sync::Arc;
 

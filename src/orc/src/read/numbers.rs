@@ -105,10 +105,20 @@ fn array<T: ArrowPrimitiveType>(values: Vec<T::Native>, nulls: Option<NullBuffer
 
 /// Casts the kept values to a narrower integer type. Fails if any value, kept or not, is outside that type's range.
 fn narrow<T>(values: &[i64], kept: Option<&KeptRows>, ty: &Type, cast: impl Fn(i64) -> T) -> Result<Vec<T>> {
-    let bits = 8 * size_of::<T>();
-    match values.iter().fold(0, |all, &value| all | value.wrapping_add(1 << (bits - 1))) >> bits {
-        0 => Ok(map_kept(values, kept, cast)),
-        _ => Err(corrupt(format!("a value is too large for {ty}"))),
+    match fit_in(values, 8 * size_of::<T>()) {
+        true => Ok(map_kept(values, kept, cast)),
+        false => Err(corrupt(format!("a value is too large for {ty}"))),
+    }
+}
+
+for_each_cpu! {
+    /// Whether all the values fit in a signed integer of this many bits, which must be fewer than 64.
+    fn fit_in(values: &[i64], bits: usize) -> bool {
+        let mut all_bits = 0;
+        for &value in values {
+            all_bits |= value.wrapping_add(1 << (bits - 1));
+        }
+        all_bits >> bits == 0
     }
 }
 

@@ -1,11 +1,12 @@
 //! This module reads the bytes of one stream, and decompresses them a chunk at a time. The run-length decoders and the
 //! decoders of plain values are built on it.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::ahead::ChunkAhead;
+use super::fetched::StoredBytes;
 use super::integer_rle::MAX_RUN_BYTES;
-use crate::compression::Codec;
+use crate::compression::{CHUNK_HEADER, Codec};
 use crate::error::{Result, ends_early};
 
 /// The maximum number of bytes to preallocate for a length that the file declares. Beyond this, a buffer grows only as
@@ -21,7 +22,7 @@ const MIN_BYTES_AHEAD: usize = 4 << 10;
 /// A reader of one stream's decompressed bytes.
 pub struct InStream {
     /// The stored bytes that have not been decompressed or, in an uncompressed file, consumed.
-    source: Bytes,
+    source: StoredBytes,
     codec: Codec,
     /// Decompressed bytes, of which `start..end` have not been consumed.
     buffer: Vec<u8>,
@@ -33,7 +34,7 @@ pub struct InStream {
 }
 
 impl InStream {
-    pub fn new(source: Bytes, codec: Codec, decompresses_ahead: bool) -> Self {
+    pub(super) fn new(source: StoredBytes, codec: Codec, decompresses_ahead: bool) -> Self {
         Self { source, codec, buffer: Vec::new(), start: 0, end: 0, decompresses_ahead, ahead: None }
     }
 
@@ -41,9 +42,9 @@ impl InStream {
     #[inline]
     pub fn peek(&mut self, wanted: usize) -> Result<&[u8]> {
         if !self.codec.is_compressed() {
-            return Ok(&self.source);
+            return Ok(self.source.peek(wanted)?);
         }
-        if self.end - self.start < wanted && !self.source.is_empty() {
+        if self.end - self.start < wanted && self.source.len() > 0 {
             self.refill(wanted)?;
         }
         Ok(&self.buffer[self.start..self.end])
@@ -52,7 +53,7 @@ impl InStream {
     /// Consumes `count` of the bytes that [`Self::peek`] returned.
     #[inline]
     pub fn consume(&mut self, count: usize) {
-        if self.codec.is_compressed() { self.start += count } else { self.source.advance(count) }
+        if self.codec.is_compressed() { self.start += count } else { self.source.consume(count) }
     }
 
     /// Decompresses chunks until the buffer holds `wanted` unconsumed bytes, or no whole chunk is left.
@@ -64,18 +65,26 @@ impl InStream {
             self.start = 0;
         }
         while self.end - self.start < wanted {
+            let chunk = self.next_chunk()?;
             // An incomplete chunk is not an error: the fetched range may end in a chunk that its rows do not need.
-            let Some((used, produced)) = self.codec.decompress_chunk(&self.source, &mut self.buffer, self.end)? else {
+            let Some((used, produced)) = self.codec.decompress_chunk(&chunk, &mut self.buffer, self.end)? else {
                 self.source.clear();
                 break;
             };
-            self.source.advance(used);
+            self.source.consume(used);
             self.end += produced;
         }
         if self.decompresses_ahead && self.source.len() >= MIN_BYTES_AHEAD {
-            self.ahead = ChunkAhead::start(self.source.clone(), self.codec, spare, ROOM_FOR_REST);
+            self.ahead = ChunkAhead::start(self.next_chunk()?, self.codec, spare, ROOM_FOR_REST);
         }
         Ok(())
+    }
+
+    /// Returns the stored bytes from the next chunk on, with at least that chunk if it is whole.
+    fn next_chunk(&mut self) -> Result<Bytes> {
+        let length = Codec::chunk_length(self.source.peek(CHUNK_HEADER)?).unwrap_or(0);
+        // The header after the chunk is read with it, which saves a read.
+        self.source.peek(length + CHUNK_HEADER).cloned()
     }
 
     /// Goes on in the buffer of the chunk that was decompressed ahead, if there is one. Returns a buffer that is free.
@@ -86,7 +95,7 @@ impl InStream {
             return Ok(buffer);
         };
         buffer[start..ROOM_FOR_REST].copy_from_slice(rest);
-        self.source.advance(used);
+        self.source.consume(used);
         self.start = start;
         self.end = ROOM_FOR_REST + produced;
         Ok(std::mem::replace(&mut self.buffer, buffer))
@@ -124,7 +133,7 @@ pub fn with_capped_capacity<T>(count: usize) -> Vec<T> {
 }
 
 /// Consumes a varint from the front of `bytes` ("Base 128 Varint" in the specification).
-#[inline]
+#[inline(always)]
 pub fn varint(bytes: &mut &[u8]) -> Result<u64> {
     let mut value = 0;
     for (index, &byte) in bytes.iter().take(10).enumerate() {
@@ -138,7 +147,7 @@ pub fn varint(bytes: &mut &[u8]) -> Result<u64> {
 }
 
 /// Decodes a zigzag-encoded integer, whose lowest bit is its sign.
-#[inline]
+#[inline(always)]
 pub fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }

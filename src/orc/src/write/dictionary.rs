@@ -4,7 +4,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use arrow::array::{Array, BinaryArray};
+use arrow::array::BinaryArray;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 /// The number of slots in the cache of recent values.
@@ -19,18 +19,20 @@ pub fn ranges(values: &BinaryArray) -> impl Iterator<Item = Range<usize>> {
     values.value_offsets().windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
 }
 
-/// Returns the first bytes of `data[value]` as little-endian words, padded with zeros.
-#[inline]
+/// Returns the first bytes of `data[value]` as little-endian words, padded with zeros. `WORDS` must not exceed
+/// [`RECENT_WORDS`].
+#[inline(always)]
 pub fn prefix_words<const WORDS: usize>(data: &[u8], value: Range<usize>) -> [u64; WORDS] {
-    let mut padded = [[0; 8]; WORDS];
-    match data[value.start..].get(..8 * WORDS) {
-        Some(bytes) => padded.as_flattened_mut().copy_from_slice(bytes),
-        None => padded.as_flattened_mut()[..value.len()].copy_from_slice(&data[value.clone()]),
-    }
-    std::array::from_fn(|at| {
-        let bytes_in_word = value.len().saturating_sub(8 * at).min(8);
-        u64::from_le_bytes(padded[at]) & ((1_u128 << (8 * bytes_in_word)) - 1) as u64
-    })
+    let Some(bytes) = data[value.start..].get(..8 * WORDS) else {
+        let mut padded = [[0; 8]; WORDS];
+        padded.as_flattened_mut()[..value.len()].copy_from_slice(&data[value]);
+        return padded.map(u64::from_le_bytes);
+    };
+    // The mask of a word comes from a table, since a branch on the length of the value could not be predicted.
+    const MASKS: [[u8; 8 * RECENT_WORDS]; 2] = [[0xff; 8 * RECENT_WORDS], [0; 8 * RECENT_WORDS]];
+    let masks = &MASKS.as_flattened()[8 * RECENT_WORDS - value.len().min(8 * RECENT_WORDS)..];
+    let word = |bytes: &[u8], at: usize| bytes[8 * at..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+    std::array::from_fn(|at| word(bytes, at) & word(masks, at))
 }
 
 /// The dictionary of one column in the open stripe, and the column's values as keys into it.
@@ -66,24 +68,27 @@ impl Dictionary {
         let mut recent = [([0; RECENT_WORDS], usize::MAX, 0); RECENT_SLOTS];
         let data = values.value_data();
         let mut bounds: Option<(&[u8], &[u8])> = None;
-        self.keys.reserve(values.len());
-        for range in ranges(values) {
-            let words = prefix_words::<RECENT_WORDS>(data, range.clone());
-            let mixed = (words[0] ^ words[1].rotate_left(20) ^ words[2].rotate_left(40)).wrapping_mul(GOLDEN_RATIO);
-            let (cached_words, cached_length, key) = &mut recent[(mixed >> (64 - RECENT_SLOTS.ilog2())) as usize];
-            if *cached_words != words || *cached_length != range.len() || range.len() > size_of_val(&words) {
+        let mut keys = std::mem::take(&mut self.keys);
+        keys.extend(ranges(values).map(|range| {
+            let [first, second, third] = prefix_words::<RECENT_WORDS>(data, range.clone());
+            let mixed = (first ^ second.rotate_left(20) ^ third.rotate_left(40)).wrapping_mul(GOLDEN_RATIO);
+            let (words, length, key) = &mut recent[(mixed >> (64 - RECENT_SLOTS.ilog2())) as usize];
+            let differences = (words[0] ^ first) | (words[1] ^ second) | (words[2] ^ third);
+            if differences != 0 || *length != range.len() || range.len() > size_of_val(words) {
                 let value = &data[range];
-                *cached_words = words;
-                *cached_length = value.len();
+                *words = [first, second, third];
+                *length = value.len();
                 *key = self.key_of(value);
                 bounds = Some(bounds.map_or((value, value), |(low, high)| (low.min(value), high.max(value))));
             }
-            self.keys.push(*key);
-        }
+            *key
+        }));
+        self.keys = keys;
         bounds
     }
 
     /// Returns the key of `value`, and adds an entry if the value is new.
+    #[inline(never)]
     fn key_of(&mut self, value: &[u8]) -> u32 {
         let Self { bytes, ends, table, hasher, .. } = self;
         let hash = hasher.hash_one(value);

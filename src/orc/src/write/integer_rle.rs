@@ -102,7 +102,7 @@ impl RunWriter<'_> {
         }
         // A separate run for a repeat costs two headers and a value, so narrow values must repeat longer to gain by it.
         let shortest = (48 / width + 1).max(3);
-        split_repeats(window, shortest, |values, repeated| {
+        let mut write = |values: &[i64], repeated: bool| {
             let is_whole = values.len() == window.len();
             let width = if is_whole { width } else { self.width(values) };
             if repeated && values.len() <= 10 {
@@ -116,7 +116,8 @@ impl RunWriter<'_> {
                 raw.iter_mut().zip(values).for_each(|(raw, &value)| *raw = self.raw(value));
                 pack(&raw[..values.len()], width, self.output);
             }
-        });
+        };
+        if may_repeat(window, shortest) { split_repeats(window, shortest, write) } else { write(window, false) }
     }
 
     /// Writes `values` as one "Delta" run if they only rise or only fall, and their steps are all equal or narrower
@@ -155,6 +156,20 @@ impl RunWriter<'_> {
     /// Writes the two-byte header of a "Direct" or "Delta" run of `count` values, with the width code `code`.
     fn header(&mut self, kind: u8, code: usize, count: usize) {
         self.output.extend([kind | (code << 1 | (count - 1) >> 8) as u8, (count - 1) as u8]);
+    }
+}
+
+for_each_cpu! {
+    /// Returns false only if no value comes `times` times in a row, which must be at least three. It is far faster than
+    /// the search for such repeats.
+    fn may_repeat(values: &[i64], times: usize) -> bool {
+        let from = |offset: usize| values.get(offset..).unwrap_or_default();
+        let pairs = values.iter().zip(from(times - 1));
+        let mut found = false;
+        for ((first, last), (second, middle)) in pairs.zip(from(1).iter().zip(from(times / 2))) {
+            found |= (first ^ last) | (first ^ second) | (first ^ middle) == 0;
+        }
+        found
     }
 }
 

@@ -105,7 +105,9 @@ impl ValueEncoder for DecimalEncoder {
         let precision = decimals.precision();
         let scale = decimals.scale();
         let limit = 10_u128.pow(precision.into());
-        if let Some(row) = decimals.values().iter().position(|value| value.unsigned_abs() >= limit) {
+        let largest = decimals.values().iter().fold(0, |all, &value| all | value ^ value >> 127) as u128;
+        let suspects = if largest < limit - 1 { &[] } else { &decimals.values()[..] };
+        if let Some(row) = suspects.iter().position(|value| value.unsigned_abs() >= limit) {
             let value = crate::decimal_text::WideDecimal::new(decimals.value(row), scale as u8);
             return Err(Error::Invalid(format!("{value} is too large for decimal({precision},{scale})")));
         }
@@ -131,8 +133,12 @@ impl ValueEncoder for DecimalEncoder {
 /// Appends values of at most [`SHORT_DECIMAL_DIGITS`] digits as zigzag-encoded varints. Each is spread over a 64-bit
 /// word and stored whole, which avoids a branch on its length.
 fn put_short_varints(values: &[i128], output: &mut Vec<u8>) {
+    if values.iter().all(|value| (-64..64).contains(value)) {
+        return output.extend(values.iter().map(|&value| zigzag(value as i64) as u8));
+    }
     let mut end = output.len();
     output.resize(end + 8 * values.len(), 0);
+    let bytes = output.as_mut_slice();
     for &value in values {
         let raw = zigzag(value as i64);
         let mut word = (raw & 0x0fff_ffff) | (raw & 0x00ff_ffff_f000_0000) << 4;
@@ -140,7 +146,7 @@ fn put_short_varints(values: &[i128], output: &mut Vec<u8>) {
         word = (word & 0x007f_007f_007f_007f) | (word & 0x3f80_3f80_3f80_3f80) << 1;
         let more_bytes = (word | 1).ilog2() as usize / 8;
         word |= 0x8080_8080_8080_8080 & ((1 << (8 * more_bytes)) - 1);
-        output[end..end + 8].copy_from_slice(&word.to_le_bytes());
+        bytes[end..end + 8].copy_from_slice(&word.to_le_bytes());
         end += more_bytes + 1;
     }
     output.truncate(end);

@@ -94,7 +94,10 @@ pub fn of_binaries(total_length: usize) -> ColumnStatistics {
 }
 
 pub fn of_dates(days: &[i32]) -> ColumnStatistics {
-    let dates = DateStatistics { minimum: days.iter().min().copied(), maximum: days.iter().max().copied() };
+    let dates = DateStatistics {
+        minimum: days.iter().copied().reduce(i32::min),
+        maximum: days.iter().copied().reduce(i32::max),
+    };
     ColumnStatistics { dates: Some(dates), ..Default::default() }
 }
 

@@ -5,6 +5,7 @@
 mod copies;
 mod damage;
 mod examples;
+mod large_streams;
 mod limits;
 mod random;
 mod round_trip;

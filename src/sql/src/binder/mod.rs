@@ -7,6 +7,7 @@
 
 mod correlation;
 mod expression;
+mod factoring;
 mod from;
 mod grouping;
 mod lateral;

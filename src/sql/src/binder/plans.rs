@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 use hive_acid::Result;
 
+use super::factoring::factored;
 use super::schema_index::SchemaIndex;
 use crate::error::from_datafusion;
 use crate::semantics::conjunction;
@@ -86,11 +87,11 @@ pub fn filter(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     if !random.is_empty() && !others.is_empty() {
         return filter(filter(plan, conjunction(others))?, conjunction(random));
     }
-    Filter::try_new(condition, Arc::new(plan)).map(LogicalPlan::Filter).map_err(from_datafusion)
+    Filter::try_new(factored(condition), Arc::new(plan)).map(LogicalPlan::Filter).map_err(from_datafusion)
 }
 
 pub fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, condition: Expr) -> Result<LogicalPlan> {
-    let condition = (condition != lit(true)).then_some(condition);
+    let condition = (condition != lit(true)).then(|| factored(condition));
     let [left, right] = [left, right].map(Arc::new);
     Join::try_new(left, right, Vec::new(), condition, kind, JoinConstraint::On, NullEquality::NullEqualsNothing, false)
         .map(LogicalPlan::Join)

@@ -4,7 +4,7 @@
 //! They assume that conditions are independent, that values are spread evenly, and that the keys on one side of a join
 //! are among those on the other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue};
@@ -178,7 +178,7 @@ pub fn share_passing(condition: &Expr) -> f64 {
 /// Estimates the share of the rows of `files` that pass all the conditions. The bounds on one column form one range.
 fn share_passing_all<'a>(conditions: impl Iterator<Item = &'a Expr>, files: &ScanEstimate) -> f64 {
     let mut share = 1.0;
-    let mut bounded: HashMap<&str, (f64, f64)> = HashMap::new();
+    let mut bounded: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
     for condition in conditions {
         match position_of_bound(condition, files) {
             Some((column, is_lower, position)) => {
@@ -189,9 +189,7 @@ fn share_passing_all<'a>(conditions: impl Iterator<Item = &'a Expr>, files: &Sca
         }
     }
     // The footers are a sample, so a range that they seem to rule out still has some rows.
-    let mut shares: Vec<f64> = bounded.values().map(|(low, high)| (high - low).max(0.01)).collect();
-    shares.sort_by(f64::total_cmp);
-    shares.into_iter().fold(share, |all, one| all * one)
+    bounded.values().fold(share, |all, (low, high)| all * (high - low).max(0.01))
 }
 
 /// If `condition` bounds a column whose range is known, returns the column, whether the bound is a lower one, and where

@@ -21,28 +21,28 @@ const MAX_INPUTS: usize = 32;
 
 /// Reorders each tree of inner joins in `plan`. The result carries columns that it does not need, so the projections
 /// must be optimized again.
-pub fn reordered(plan: LogicalPlan, estimator: &Estimator) -> Result<LogicalPlan> {
+pub fn reordered(plan: LogicalPlan, estimator: &Estimator) -> Result<Transformed<LogicalPlan>> {
     let mut tree = JoinTree::default();
     if let LogicalPlan::Join(_) = plan {
         tree.add(&plan);
     }
     if !tree.can_be_reordered() {
-        return Ok(plan.map_children(|input| reordered(input, estimator).map(Transformed::yes))?.data);
+        return plan.map_children(|input| reordered(input, estimator));
     }
     let mut parts = Vec::new();
     for input in std::mem::take(&mut tree.inputs) {
-        let plan = reordered(input, estimator)?;
+        let plan = reordered(input, estimator)?.data;
         let keys = tree.keys.iter().filter(|(key, _)| is_within(key, &[&plan]));
         let keys = keys.map(|(key, class)| (key.clone(), *class)).collect();
         parts.push(Part { estimate: estimator.estimate(&plan), plan, keys });
     }
-    while let Some((first, second)) = best_pair(&parts) {
+    while let Some((first, second)) = best_pair(&parts, &tree.conditions) {
         let right = parts.remove(second);
         let joined = parts.remove(first).join(right, &mut tree.conditions)?;
         parts.insert(first, joined);
     }
     let columns = plan.schema().columns().into_iter().map(Expr::Column).collect();
-    Projection::try_new(columns, Arc::new(parts.remove(0).plan)).map(LogicalPlan::Projection)
+    Projection::try_new(columns, Arc::new(parts.remove(0).plan)).map(LogicalPlan::Projection).map(Transformed::yes)
 }
 
 /// Whether every column of `expr` is in one of the `plans`.
@@ -146,12 +146,19 @@ impl Part {
     }
 }
 
-/// Returns the positions of the two parts to join next, in ascending order. Parts without a common key come last.
-fn best_pair(parts: &[Part]) -> Option<(usize, usize)> {
+/// Returns the positions of the two parts to join next, in ascending order. Parts with a common key come first, then
+/// those that another of the `conditions` connects, and cross joins last.
+fn best_pair(parts: &[Part], conditions: &[Expr]) -> Option<(usize, usize)> {
     let pairs = (0..parts.len()).flat_map(|first| (first + 1..parts.len()).map(move |second| (first, second)));
-    let with_cost = |(first, second): (usize, usize)| {
-        let keys = parts[first].keys_with(&parts[second]);
-        ((first, second), keys.is_empty(), parts[first].estimate.join_rows(&parts[second].estimate, &keys))
+    let with_cost = |pair: (usize, usize)| {
+        let [first, second] = [&parts[pair.0], &parts[pair.1]];
+        let keys = first.keys_with(second);
+        let connects = |condition: &Expr| {
+            is_within(condition, &[&first.plan, &second.plan])
+                && [first, second].iter().all(|part| !is_within(condition, &[&part.plan]))
+        };
+        let rank = (keys.is_empty(), keys.is_empty() && !conditions.iter().any(connects));
+        (pair, rank, first.estimate.join_rows(&second.estimate, &keys))
     };
     pairs.map(with_cost).min_by(|one, two| one.1.cmp(&two.1).then(one.2.total_cmp(&two.2))).map(|(pair, ..)| pair)
 }

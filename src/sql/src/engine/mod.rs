@@ -12,6 +12,7 @@ mod filters;
 mod join_order;
 mod joins;
 mod parallel_scans;
+mod pass_through;
 pub mod rules;
 mod runtime_filters;
 pub mod sliding;
@@ -32,7 +33,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use estimates::Estimator;
 use futures::stream::{
@@ -157,8 +158,9 @@ impl Engine {
         let estimator = Estimator::of(&plan).await?;
         let arrange = || {
             if !self.skipped.has(rules::JOIN_ORDER) {
-                plan = join_order::reordered(plan, &estimator)?;
-                if !self.skipped.has(OptimizeProjections::new().name()) {
+                let reordered = join_order::reordered(plan, &estimator)?;
+                plan = reordered.data;
+                if reordered.transformed && !self.skipped.has(OptimizeProjections::new().name()) {
                     plan = OptimizeProjections::new().rewrite(plan, &OptimizerContext::new())?.data;
                 }
             }
@@ -182,12 +184,9 @@ impl Engine {
         };
         let state = self.state(strategy)?;
         let mut physical = windows::in_pieces(state.query_planner().create_physical_plan(&plan, &state).await?)?;
-        physical = parallel_scans::without_dealing(physical)?;
+        physical = joins::without_second_attempts(parallel_scans::without_dealing(physical)?)?;
         if !self.skipped.has(rules::RUNTIME_FILTERS) {
             physical = runtime_filters::connected(physical)?;
-        }
-        if std::env::var_os("SHOWPLAN").is_some() {
-            eprintln!("{}", displayable(physical.as_ref()).indent(false));
         }
         let mut batches = execute_stream(interruptible(backlog::counted(physical)?)?, state.task_ctx())?;
         Ok(match batches.try_next().await? {

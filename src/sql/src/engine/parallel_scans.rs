@@ -10,12 +10,11 @@ use datafusion::error::Result;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, replace_children_if_necessary};
 
 use super::barriers::Barrier;
+use super::pass_through::Plan;
 use crate::scanning::ScanExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Replaces each round-robin repartition of a table's scan by a scan with as many partitions.
 pub fn without_dealing(plan: Plan) -> Result<Plan> {

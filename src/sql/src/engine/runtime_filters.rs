@@ -3,14 +3,12 @@
 //! The probe side starts only when the build side has been read. Its scans then leave out rows whose key has no match,
 //! before those rows are decoded, joined or grouped.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -21,18 +19,15 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
-};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, stream};
 
 use super::barriers::Barrier;
+use super::pass_through::{PassThrough, Plan};
 use crate::error::external;
 use crate::scanning::{KeyCollector, LateKeys, ScanExec};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Connects each hash join in `plan` to the scans that its keys can restrict.
 pub fn connected(plan: Plan) -> Result<Plan> {
@@ -44,7 +39,7 @@ pub fn connected(plan: Plan) -> Result<Plan> {
         for (build_key, probe_key) in &join.on {
             let keys = LateKeys::default();
             let has_summary =
-                !is_volatile(build_key) && KeyCollector::for_type(&build_key.data_type(&join.left.schema())?).is_some();
+                !is_volatile(build_key) && KeyCollector::takes(&build_key.data_type(&join.left.schema())?);
             if has_summary && column_in(probe_key, &join.right).is_some_and(|at| restrict(&join.right, at, &keys)) {
                 collected.push((Arc::clone(build_key), keys));
             }
@@ -52,9 +47,8 @@ pub fn connected(plan: Plan) -> Result<Plan> {
         if collected.is_empty() {
             return Ok(Transformed::no(node));
         }
-        let build = Arc::new(JoinSide { input: Arc::clone(&join.left), collected });
-        let probe = Arc::new(JoinSide { input: Arc::clone(&join.right), collected: Vec::new() });
-        replace_children_if_necessary(node, vec![build, probe]).map(Transformed::yes)
+        let sides = vec![collecting(&join.left, collected), started_late(&join.right)];
+        replace_children_if_necessary(node, sides).map(Transformed::yes)
     };
     Ok(plan.transform_up(connect)?.data)
 }
@@ -114,7 +108,7 @@ fn column_below(plan: &Plan, input: &Plan, column: usize) -> Option<usize> {
         || plan.is::<CooperativeExec>()
         || plan.is::<UnionExec>()
         || plan.is::<Barrier>()
-        || plan.is::<JoinSide>();
+        || plan.is::<PassThrough>();
     keeps_columns.then_some(column)
 }
 
@@ -141,66 +135,34 @@ fn restrict_join(join: &HashJoinExec, column: usize, keys: &LateKeys) -> bool {
     is_reached
 }
 
-/// An operator that passes one side of a join through, and starts that side only when the join first asks for a row. A
-/// hash join asks its probe side only after its build side has ended.
-#[derive(Debug)]
-struct JoinSide {
-    input: Plan,
-    /// On a build side, the expressions whose values are collected, and where each summary is put at the end.
-    collected: Vec<(Arc<dyn PhysicalExpr>, LateKeys)>,
+/// Starts a join's probe side only when the join first asks for a row, which it does after its build side has ended.
+fn started_late(probe: &Plan) -> Plan {
+    PassThrough::above(probe, |input, partition, context| {
+        let schema = input.schema();
+        let input = Arc::clone(input);
+        let batches = stream::once(async move { input.execute(partition, context) }).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    })
 }
 
-impl DisplayAs for JoinSide {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for JoinSide {
-    fn name(&self) -> &str {
-        "JoinSide"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { input: children.swap_remove(0), collected: self.collected.clone() }))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = Arc::clone(&self.input);
-        let batches = stream::once(async move { input.execute(partition, context) }).try_flatten().boxed();
-        let mut collectors = Vec::new();
-        for (key, keys) in &self.collected {
-            let collector = KeyCollector::for_type(&key.data_type(&self.schema())?);
-            collectors.extend(collector.map(|collector| (Arc::clone(key), collector, Arc::clone(keys))));
-        }
-        // An error ends the stream before any summary is set, so a scan never sees a part of the keys.
-        let batches = stream::try_unfold((batches, collectors), async |(mut batches, mut collectors)| {
+/// Collects the values of each of the `collected` expressions on a join's build side, and sets their summaries when
+/// that side ends. An error ends the stream before that, so a scan never gets a part of the keys.
+fn collecting(build: &Plan, collected: Vec<(Arc<dyn PhysicalExpr>, LateKeys)>) -> Plan {
+    PassThrough::above(build, move |input, partition, context| {
+        let collectors = Vec::from_iter(collected.iter().map(|each| (each.clone(), KeyCollector::default())));
+        let start = (input.execute(partition, context)?, collectors);
+        let batches = stream::try_unfold(start, async |(mut batches, mut collectors)| {
             let Some(rows) = batches.try_next().await? else {
-                for (_, collector, keys) in collectors {
+                for ((_, keys), collector) in collectors {
                     collector.finish().into_iter().for_each(|summary| _ = keys.set(Arc::new(summary)));
                 }
                 return Ok(None);
             };
-            for (key, collector, _) in &mut collectors {
+            for ((key, _), collector) in &mut collectors {
                 collector.add(&key.evaluate(&rows)?.into_array(rows.num_rows())?).map_err(external)?;
             }
             Ok(Some((rows, (batches, collectors))))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
+        Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), batches)))
+    })
 }

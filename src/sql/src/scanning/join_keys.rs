@@ -23,13 +23,19 @@ const SMALL_RANGE: u64 = 1 << 23;
 /// The multiplier of Fibonacci hashing.
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Gathers the keys of a build side, a batch at a time.
+/// Gathers the keys of a build side, a batch at a time. It holds `None` once they are too many.
 pub struct KeyCollector(Option<Vec<i64>>);
 
+impl Default for KeyCollector {
+    fn default() -> Self {
+        Self(Some(Vec::new()))
+    }
+}
+
 impl KeyCollector {
-    /// Returns a collector for keys of this type, or `None` unless they are integers or dates.
-    pub fn for_type(ty: &DataType) -> Option<Self> {
-        (ty.is_signed_integer() || *ty == DataType::Date32).then(|| Self(Some(Vec::new())))
+    /// Whether keys of this type can be collected.
+    pub fn takes(ty: &DataType) -> bool {
+        ty.is_signed_integer() || *ty == DataType::Date32
     }
 
     /// Adds the keys that are not null.
@@ -144,7 +150,7 @@ mod tests {
 
     fn passing(keys: &[Option<i64>], values: &[Option<i64>]) -> Vec<bool> {
         let array = |values: &[Option<i64>]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
-        let mut collector = KeyCollector::for_type(&DataType::Int64).unwrap();
+        let mut collector = KeyCollector::default();
         collector.add(&array(keys)).unwrap();
         Arc::new(collector.finish().unwrap()).condition("k").passes(&[array(values)]).unwrap().iter().collect()
     }

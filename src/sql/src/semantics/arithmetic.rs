@@ -12,7 +12,7 @@ use super::types::{is_time, wider_number};
 use super::{Context, Digits, Value};
 use crate::syntax::tree::{Arithmetic, TimeUnit};
 
-const MICROSECONDS_PER_DAY: i128 = 86_400_000_000;
+pub const MICROSECONDS_PER_DAY: i128 = 86_400_000_000;
 /// The limit on the length of an interval. No two of Hive's dates are this far apart, and Arrow cannot add much more.
 const MAX_INTERVAL_DAYS: i128 = 4_000_000;
 

@@ -1,18 +1,18 @@
 //! Comparisons, IN and BETWEEN, and the keys by which rows are sorted, grouped and joined. The operands are converted
 //! to the common type that `types` finds. Where it can, a column stays unconverted, so that `pruning` recognizes it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
-use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
     Expr, Operator, binary_expr, lit, {self},
 };
 use hive_acid::partitions::NULL_PARTITION;
 use hive_acid::{Error, Result, Type};
 
+use super::arithmetic::MICROSECONDS_PER_DAY;
 use super::{Context, Digits, MixedList, Value, choice_type, comparison_type, kernel};
 use crate::syntax::tree::{Comparison, Place};
 
@@ -59,22 +59,17 @@ pub fn disjunction(conditions: impl IntoIterator<Item = Expr>) -> Expr {
     balanced(conditions.into_iter().collect(), Operator::Or, false)
 }
 
-/// Builds `(a AND b) OR (a AND c)` as `a AND (b OR c)`, which has the same value even with nulls. The common condition
-/// can then become a join's key or a scan's filter.
-pub fn factored_disjunction(branches: Vec<Expr>) -> Expr {
-    let mut common = branches.first().map(split_conjunction).unwrap_or_default();
-    for branch in &branches {
-        let parts: HashSet<&Expr> = split_conjunction(branch).into_iter().collect();
-        common.retain(|part| parts.contains(part) && !part.is_volatile());
-    }
-    if common.is_empty() {
-        return disjunction(branches);
-    }
-    let is_common: HashSet<&Expr> = common.iter().copied().collect();
-    let rest = |branch: &Expr| {
-        conjunction(split_conjunction_owned(branch.clone()).into_iter().filter(|part| !is_common.contains(part)))
+/// If the first value is a date and the others are timestamp literals at midnight, returns them all as dates. The first
+/// then needs no cast, so that `day >= current_date - INTERVAL 7 DAY` can prune a scan.
+fn as_dates(values: &[Value]) -> Option<Vec<Expr>> {
+    let (tested, others) = values.split_first().filter(|(tested, _)| tested.ty == Some(Type::Date))?;
+    let as_date = |other: &Value| match *other.expr.as_literal()? {
+        ScalarValue::TimestampMicrosecond(Some(time), None) if i128::from(time) % MICROSECONDS_PER_DAY == 0 => {
+            Some(lit(ScalarValue::Date32(Some((i128::from(time) / MICROSECONDS_PER_DAY) as i32))))
+        }
+        _ => None,
     };
-    conjunction(common.into_iter().cloned().chain([disjunction(branches.iter().map(rest))]))
+    [Some(tested.expr.clone())].into_iter().chain(others.iter().map(as_date)).collect()
 }
 
 impl Value {
@@ -144,6 +139,11 @@ impl Context {
         let digits = values.iter().filter_map(|value| Digits::of(value.ty.as_ref()?)).reduce(Digits::widest);
         let is_exact = ty.and_then(Digits::of).is_some();
         if is_exact && let Some(keys) = self.in_type_of_first(&values, ty) {
+            return Ok(keys);
+        }
+        if ty == Some(&Type::Timestamp)
+            && let Some(keys) = as_dates(&values)
+        {
             return Ok(keys);
         }
         let key = |value: Value| match digits.filter(|digits| is_exact && !digits.fits()) {

@@ -5,8 +5,7 @@ use datafusion::functions::string;
 use datafusion::logical_expr::{Case, Expr, Operator as Binary, binary_expr};
 use hive_acid::{Result, Type};
 
-use super::comparison::factored_disjunction;
-use super::{Context, Value, choice_type, conjunction, exactly};
+use super::{Context, Value, choice_type, conjunction, disjunction, exactly};
 use crate::functions::{nested, patterns};
 use crate::syntax::tree::{Arithmetic, Comparison, Operator};
 
@@ -19,7 +18,7 @@ impl Context {
         let only = |operands: Vec<Value>| exactly(operands).map(|[operand]| operand);
         Ok(match operator {
             Operator::And => Value::condition(conjunction(conditions(operands)?)),
-            Operator::Or => Value::condition(factored_disjunction(conditions(operands)?)),
+            Operator::Or => Value::condition(disjunction(conditions(operands)?)),
             Operator::Not => Value::condition(Expr::Not(Box::new(self.boolean(only(operands)?)?.expr))),
             Operator::IsNull => Value::condition(only(operands)?.expr.is_null()),
             Operator::Is(true) => Value::condition(self.boolean(only(operands)?)?.expr.is_true()),

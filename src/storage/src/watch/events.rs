@@ -34,6 +34,10 @@ mod linux {
 
     use super::{Event, WatchId};
 
+    /// The magic numbers of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs, from statfs(2). NFS, FUSE and the shared folders
+    /// of virtual machines can change without an event.
+    const LOCAL_FILE_SYSTEMS: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
+
     /// An inotify queue.
     pub struct Events(OwnedFd);
 
@@ -43,8 +47,10 @@ mod linux {
             inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Self)
         }
 
-        /// Starts to watch a directory, unless it is watched already. Returns `None` if the kernel refuses.
+        /// Starts to watch a directory, unless it is watched already. Returns `None` if the kernel refuses, or
+        /// might not see every change.
         pub fn watch(&self, directory: &Path) -> Option<WatchId> {
+            rustix::fs::statfs(directory).ok().filter(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)))?;
             // Without `MASK_ADD` the kernel would replace the mask of an existing watch, which is not one step.
             let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVED_TO;
             inotify::add_watch(&self.0, directory, changes | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD).ok()
