@@ -50,7 +50,8 @@ def measure_program(
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         wall = time.perf_counter() - start
         bytes_read = field(f"/proc/{child.pid}/io", "rchar")
-        _, child.returncode, usage = os.wait4(child.pid, 0)
+        _, wait_status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(wait_status)
         output.seek(0)
         errors.seek(0)
         if child.returncode != status:

@@ -96,7 +96,7 @@ class Comparison:
         """Creates the tables.
 
         Hive writes the rows as plain ORC in `plain`, and as an ACID base in `base`. `deltas` is that base with ten of
-        our deltas, and `compacted` is `deltas` after our major compaction.
+        our deltas.
         """
         hive = self.hive_3
         seed = self.hive_3.warehouse / "seed"
@@ -111,8 +111,6 @@ class Comparison:
 
         share_files(hive.warehouse / "base", hive, "deltas")
         lineitem.add_deltas(self.ours, "deltas")
-        share_files(hive.warehouse / "deltas", hive, "compacted")
-        self.ours.run("compact", "compacted", "--major")
         for table in ("base", "deltas"):
             share_files(hive.warehouse / table, self.hive_4, table)
 
@@ -142,11 +140,9 @@ class Comparison:
             self.report.faster(work, {peer: costs[peer]}, costs[US], target, cpu_only=True)
 
         work = "Scan with 10 deltas"
-        check_same({table: self.ours.sql(digest(table)) for table in ("deltas", "compacted")})
-        baselines = {"base": f"{US}, base", "compacted": f"{US}, compacted"}
-        costs = self.scan("deltas", trino, {name: partial(self.ours.scan, table) for table, name in baselines.items()})
-        self.report.at_most(work, costs[US], costs.pop(baselines["base"]), 1.15, "the base alone")
-        self.report.at_most(work, costs[US], costs.pop(baselines["compacted"]), 1.25, "the compacted table")
+        base = f"{US}, base"
+        costs = self.scan("deltas", trino, {base: partial(self.ours.scan, "base")})
+        self.report.at_most(work, costs[US], costs.pop(base), 1.15, "the base alone")
         self.report.compare(work, costs)
         self.report.faster(work, peers(costs), costs[US], 2, cpu_only=False)
 

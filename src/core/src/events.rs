@@ -71,8 +71,14 @@ pub fn event_counts(tail: &FileTail) -> Option<[u64; 3]> {
 
 /// Returns one value of a column of row ids. The value must not be null.
 pub fn row_id_at(ids: &StructArray, row: usize) -> RowId {
-    let long = |member: usize| ids.column(member).as_primitive::<Int64Type>().value(row);
-    RowId { write_id: long(0), bucket: ids.column(1).as_primitive::<Int32Type>().value(row), row: long(2) }
+    row_ids(ids)(row)
+}
+
+/// Returns a function that does what [`row_id_at`] does, and is faster for many values.
+pub fn row_ids(ids: &StructArray) -> impl Fn(usize) -> RowId {
+    let [write_ids, rows] = [0, 2].map(|member| ids.column(member).as_primitive::<Int64Type>());
+    let buckets = ids.column(1).as_primitive::<Int32Type>();
+    move |row| RowId { write_id: write_ids.value(row), bucket: buckets.value(row), row: rows.value(row) }
 }
 
 /// A batch of events, with one buffer for each field of the header.

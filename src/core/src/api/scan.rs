@@ -27,7 +27,7 @@ use crate::scan::split::{Plan, ResultColumn, Split};
 use crate::schema::{FILE_NAME_COLUMN, ROW_ID_COLUMN};
 
 /// In an ordered scan, how many batches a split may decode while an earlier split is still being returned.
-const ORDERED_READ_AHEAD: usize = 16;
+const ORDERED_READ_AHEAD: usize = 6;
 
 /// A read of a [`Snapshot`]. By default it has all rows and all columns.
 ///

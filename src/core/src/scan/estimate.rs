@@ -19,6 +19,8 @@ use crate::events::{ROW, row_columns};
 pub const BYTES_OF_A_VALUE: u64 = 8;
 /// The footers of this many splits are read besides the largest one's. They are spread evenly over the scan.
 const SAMPLED_SPLITS: usize = 4;
+/// Only this many columns get a range, because finding one in a footer takes a time that grows with their number.
+const MAX_RANGES: usize = 500;
 
 /// What a few footers tell about the rows of a scan.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +67,7 @@ impl ScanEstimate {
             _ => return,
         };
         let positions = match_columns(&reading.spec.columns, fields, reading.spec.matching);
-        for &column in &reading.columns {
+        for &column in reading.columns.iter().take(MAX_RANGES) {
             let bounds = positions[column].and_then(|at| tail.statistics(&[prefix, &[at]].concat())?.bounds);
             let (low, high) = match bounds {
                 Some((Scalar::Integer(low), Scalar::Integer(high))) => (low.into(), high.into()),

@@ -113,10 +113,13 @@ impl OpenOrcFile {
     /// as [`Self::fetch`] does.
     pub fn streams(&mut self, ranges: Vec<Range<u64>>) -> Result<Fetched> {
         let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        if self.location.is_remote() || bytes <= MIN_BYTES_ON_DEMAND {
+        if bytes <= MIN_BYTES_ON_DEMAND {
             return self.fetch(ranges);
         }
         keep_freed_batches_in_heap();
+        if self.location.is_remote() {
+            return self.fetch(ranges);
+        }
         let file = Arc::clone(self.file()?);
         Ok(Fetched::on_demand(move |range| file.read(range).map_err(|error| OrcError::Read(error.into()))))
     }
@@ -156,5 +159,5 @@ impl OpenOrcFile {
 /// mallopt(3)). This function frees one that is never touched, and so has no cost with any other allocator.
 fn keep_freed_batches_in_heap() {
     static ONCE: Once = Once::new();
-    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20))));
+    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(24 << 20))));
 }

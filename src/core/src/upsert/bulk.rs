@@ -15,6 +15,7 @@ use super::Keys;
 use super::deleted_keys::wins_ties;
 use super::join::{KeyJoin, Outcome};
 use super::pruning::{ColumnValues, among_all};
+use super::replay::Request;
 use super::spool::{RecordSpool, temporary_file_failed};
 use super::upserter::{RecordMarks, Upserter, rows_to_delete};
 use crate::api::{Commit, Transaction, TransactionBuilder};
@@ -60,13 +61,15 @@ impl Records {
         }
         let encoded = keys.encode(&rows)?;
         let is_unranked = keys.unranked(&rows)?;
-        for row in 0..rows.num_rows() {
-            let is_delete = deletes.is_some_and(|mask| mask.is_valid(row) && mask.value(row));
-            let is_ranked = !is_unranked(row);
-            self.has_upserts |= !is_delete;
-            self.has_ranked_deletes |= is_delete && is_ranked;
-            self.join.add_record(&encoded, row, is_delete, is_ranked).map_err(temporary_file_failed)?;
-        }
+        let request = |row: usize| match deletes.is_some_and(|mask| mask.is_valid(row) && mask.value(row)) {
+            false => Request::Upsert,
+            true if is_unranked(row) => Request::UnrankedDelete,
+            true => Request::Delete,
+        };
+        let requests = Vec::from_iter((0..rows.num_rows()).map(request));
+        self.has_upserts |= requests.iter().any(|request| matches!(request, Request::Upsert));
+        self.has_ranked_deletes |= requests.iter().any(|request| matches!(request, Request::Delete));
+        self.join.add_records(&encoded, &requests).map_err(temporary_file_failed)?;
         self.partitions.extend(encoded.partition_names().iter().cloned());
         self.key_values.iter_mut().chain(&mut self.order_values).for_each(|values| values.add_rows(&rows));
         self.spool.add(rows).map_err(temporary_file_failed)

@@ -18,7 +18,7 @@ use super::replay::{KeyState, Record, Request, Tombstone};
 use super::run::Entry;
 use super::sorter::Sorter;
 use crate::commit::statement::Changes;
-use crate::events::row_id_at;
+use crate::events::row_ids;
 use crate::layout::RowId;
 use crate::row_set::RowSet;
 
@@ -41,9 +41,8 @@ pub struct KeyJoin {
     records: usize,
     /// The number by which the sorted entries know each partition of the table.
     partitions: BTreeMap<String, usize>,
-    /// The encoded key that is being added, and its hash.
+    /// The encoded key that is being added.
     key: Vec<u8>,
-    hash: u64,
     sort_key: Vec<u8>,
 }
 
@@ -68,7 +67,6 @@ impl KeyJoin {
             records: 0,
             partitions: BTreeMap::new(),
             key: Vec::new(),
-            hash: 0,
             sort_key: Vec::new(),
         }
     }
@@ -77,15 +75,25 @@ impl KeyJoin {
         self.records > 0
     }
 
-    /// Adds the record at `row` of a batch. All the records must be added before any row or remembered delete.
-    pub fn add_record(&mut self, encoded: &Encoded, row: usize, deletes: bool, is_ranked: bool) -> Result<()> {
-        let (word, bit) = self.read_key(encoded, row);
-        self.filter[word] |= bit;
-        let tag = FIRST_RECORD + 2 * self.records as u64 + u64::from(deletes);
-        self.records += 1;
-        // A delete without an ordering value is sorted with an empty rank, which no ordering value has.
-        let rank: &[u8] = if deletes && !is_ranked { &[] } else { encoded.rank(row) };
-        self.sort(tag, rank, 0, RowId::default())
+    /// Adds a batch of records, each with its request. All the records must be added before any row or remembered
+    /// delete.
+    pub fn add_records(&mut self, encoded: &Encoded, requests: &[Request]) -> Result<()> {
+        let mut hashes = Vec::with_capacity(requests.len());
+        for (row, request) in requests.iter().enumerate() {
+            let tag = FIRST_RECORD + 2 * self.records as u64 + u64::from(!matches!(request, Request::Upsert));
+            self.records += 1;
+            // A delete without an ordering value is sorted with an empty rank, which no ordering value has.
+            let rank: &[u8] = if matches!(request, Request::UnrankedDelete) { &[] } else { encoded.rank(row) };
+            let hash = self.read_key(encoded, row);
+            self.sort(hash, tag, rank, 0, RowId::default())?;
+            hashes.push(hash);
+        }
+        // The filter is larger than the CPU's cache. In a loop that does nothing else, its words are fetched together.
+        for hash in hashes {
+            let (word, bit) = self.place_in_filter(hash);
+            self.filter[word] |= bit;
+        }
+        Ok(())
     }
 
     /// Adds a batch of the table's rows, which have these `ids`.
@@ -95,38 +103,49 @@ impl KeyJoin {
             let next = self.partitions.len();
             numbers.push(*self.partitions.entry(name.clone()).or_insert(next));
         }
-        for row in 0..ids.len() {
-            let (word, bit) = self.read_key(encoded, row);
-            if self.filter[word] & bit != 0 {
-                self.sort(ROW, encoded.rank(row), numbers[encoded.partition_position(row)], row_id_at(ids, row))?;
-            }
+        let id_at = row_ids(ids);
+        for (row, hash) in self.rows_that_may_match(encoded, ids.len()) {
+            encoded.key(row, &mut self.key);
+            self.sort(hash, ROW, encoded.rank(row), numbers[encoded.partition_position(row)], id_at(row))?;
         }
         Ok(())
     }
 
     /// Adds a batch of the deletes that earlier statements have remembered.
     pub fn add_remembered_deletes(&mut self, encoded: &Encoded, wins_ties: &BooleanArray) -> Result<()> {
-        for row in 0..wins_ties.len() {
-            let (word, bit) = self.read_key(encoded, row);
-            if self.filter[word] & bit != 0 {
-                let tag = if wins_ties.value(row) { DELETE_WINNING_TIES } else { DELETE_LOSING_TIES };
-                self.sort(tag, encoded.rank(row), 0, RowId::default())?;
-            }
+        for (row, hash) in self.rows_that_may_match(encoded, wins_ties.len()) {
+            let tag = if wins_ties.value(row) { DELETE_WINNING_TIES } else { DELETE_LOSING_TIES };
+            encoded.key(row, &mut self.key);
+            self.sort(hash, tag, encoded.rank(row), 0, RowId::default())?;
         }
         Ok(())
     }
 
-    /// Sets `key` and `hash` to those of `row`, and returns the position of the key's word in the filter, and its bit.
-    fn read_key(&mut self, encoded: &Encoded, row: usize) -> (usize, u64) {
-        encoded.key(row, &mut self.key);
-        self.hash = XxHash3_64::oneshot(&self.key);
-        ((self.hash >> 6) as usize % self.filter.len(), 1 << (self.hash % 64))
+    /// Returns those of a batch's `count` rows whose key a record may have, each with the hash of its key.
+    fn rows_that_may_match(&mut self, encoded: &Encoded, count: usize) -> Vec<(usize, u64)> {
+        let mut rows = Vec::from_iter((0..count).map(|row| (row, self.read_key(encoded, row))));
+        rows.retain(|&(_, hash)| {
+            let (word, bit) = self.place_in_filter(hash);
+            self.filter[word] & bit != 0
+        });
+        rows
     }
 
-    /// Gives the sorter an entry for the key that was read last. Only a row of the table has a partition and an id.
-    fn sort(&mut self, tag: u64, rank: &[u8], partition: usize, id: RowId) -> Result<()> {
+    /// Sets `key` to that of `row`, and returns its hash.
+    fn read_key(&mut self, encoded: &Encoded, row: usize) -> u64 {
+        encoded.key(row, &mut self.key);
+        XxHash3_64::oneshot(&self.key)
+    }
+
+    /// Returns the position of a hash's word in the filter, and its bit.
+    fn place_in_filter(&self, hash: u64) -> (usize, u64) {
+        ((hash >> 6) as usize % self.filter.len(), 1 << (hash % 64))
+    }
+
+    /// Gives the sorter an entry for `key`, which has this hash. Only a row of the table has a partition and an id.
+    fn sort(&mut self, hash: u64, tag: u64, rank: &[u8], partition: usize, id: RowId) -> Result<()> {
         self.sort_key.clear();
-        self.sort_key.extend_from_slice(&self.hash.to_be_bytes()[..4]);
+        self.sort_key.extend_from_slice(&hash.to_be_bytes()[..4]);
         self.sort_key.extend_from_slice(&self.key);
         self.sort_key.extend_from_slice(&tag.to_be_bytes());
         self.sorter.add(Entry { key: &self.sort_key, partition: partition as i64, id, rank })

@@ -77,11 +77,27 @@ pub struct RunWriter {
 /// Encodes `bytes` as the length of the prefix that they share with `latest`, and the rest. They then replace `latest`.
 fn write_bytes(output: &mut Vec<u8>, latest: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
     let shared = latest.iter().zip(bytes).take_while(|(a, b)| a == b).count();
-    output.write_varint(shared)?;
-    output.write_varint(bytes.len() - shared)?;
+    write_length(output, shared)?;
+    write_length(output, bytes.len() - shared)?;
     output.extend(&bytes[shared..]);
     bytes.clone_into(latest);
     Ok(())
+}
+
+/// Encodes a length as a varint. Nearly all have one byte, for which the library's function is slow.
+fn write_length(output: &mut Vec<u8>, length: usize) -> Result<()> {
+    match length {
+        ..0x80 => output.push(length as u8),
+        _ => _ = output.write_varint(length)?,
+    }
+    Ok(())
+}
+
+fn read_length(input: &mut &[u8]) -> Option<usize> {
+    match input.first()? {
+        ..0x80 => input.split_off_first().map(|&length| length.into()),
+        _ => read_number(input),
+    }
 }
 
 fn read_number<T: VarInt>(input: &mut &[u8]) -> Option<T> {
@@ -91,8 +107,8 @@ fn read_number<T: VarInt>(input: &mut &[u8]) -> Option<T> {
 
 /// Decodes into `latest` what `write_bytes` has encoded. Returns `None` if the input is cut short.
 fn read_bytes(input: &mut &[u8], latest: &mut Vec<u8>) -> Option<()> {
-    let shared: usize = read_number(input)?;
-    let rest: usize = read_number(input)?;
+    let shared = read_length(input)?;
+    let rest = read_length(input)?;
     latest.truncate(shared);
     input.split_off(..rest).map(|bytes| latest.extend_from_slice(bytes))
 }
@@ -272,13 +288,24 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The position of an input of a merge, and its reader. The order is reversed, so that a heap gives the lowest key
-/// first.
-struct Head<'a>(usize, Reader<'a>);
+/// Returns the first eight bytes of a key, padded with zeros. Keys whose prefixes differ are in the same order as those.
+pub fn prefix_of(key: &[u8]) -> u64 {
+    let padded = || key.iter().chain(&[0; 8]).take(8).fold(0, |prefix: u64, &byte| (prefix << 8) | u64::from(byte));
+    key.first_chunk().map_or_else(padded, |first| u64::from_be_bytes(*first))
+}
+
+/// An input of a merge. The order is reversed, so that a heap gives the lowest key first.
+struct Head<'a> {
+    /// The prefix of the reader's current key.
+    prefix: u64,
+    /// The input's position among the inputs.
+    input: usize,
+    reader: Box<Reader<'a>>,
+}
 
 impl Ord for Head<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.1.latest.key.cmp(&self.1.latest.key)
+        other.prefix.cmp(&self.prefix).then_with(|| other.reader.latest.key.cmp(&self.reader.latest.key))
     }
 }
 
@@ -302,12 +329,14 @@ pub fn visit_in_order(inputs: &[&Run], mut visit: impl FnMut(usize, Entry) -> Re
     for (input, run) in inputs.iter().enumerate() {
         let mut reader = Reader::new(run, 0..run.blocks.len());
         if reader.advance()? {
-            heads.push(Box::new(Head(input, reader)));
+            heads.push(Head { prefix: prefix_of(&reader.latest.key), input, reader: Box::new(reader) });
         }
     }
     while let Some(mut head) = heads.peek_mut() {
-        visit(head.0, head.1.entry())?;
-        if !head.1.advance()? {
+        visit(head.input, head.reader.entry())?;
+        if head.reader.advance()? {
+            head.prefix = prefix_of(&head.reader.latest.key);
+        } else {
             PeekMut::pop(head);
         }
     }

@@ -1,15 +1,18 @@
 //! An external sort for the index of keys and for bulk upserts. Entries come in any order, are buffered up to a memory
 //! limit, and are then spilled as sorted runs, which are merged.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use hive_acid_common::Result;
 
-use super::run::{Entry, Run, RunWriter, merge, visit_in_order};
+use super::run::{Entry, Run, RunWriter, merge, prefix_of, visit_in_order};
 use crate::layout::RowId;
 
 /// Once there are this many runs of one size they are merged into one, because each run holds a file open.
 const FAN_IN: usize = 64;
+/// How many sorted keys are brought into the CPU's cache at once.
+const FETCHED_TOGETHER: usize = 128;
 
 /// An entry that has not been spilled yet.
 struct Waiting {
@@ -41,7 +44,7 @@ impl Sorter {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(rank);
-        let prefix = key.iter().chain(&[0; 8]).take(8).fold(0, |prefix: u64, &byte| (prefix << 8) | u64::from(byte));
+        let prefix = prefix_of(key);
         self.waiting.push(Waiting { prefix, key: start..start + key.len(), rank_end: self.bytes.len(), partition, id });
         if self.bytes.len() + size_of_val(&self.waiting[..]) > self.memory { self.spill() } else { Ok(()) }
     }
@@ -52,9 +55,15 @@ impl Sorter {
         self.waiting.sort_unstable_by(|a, b| {
             a.prefix.cmp(&b.prefix).then_with(|| bytes[a.key.clone()].cmp(&bytes[b.key.clone()]))
         });
-        for Waiting { key, rank_end, partition, id, .. } in self.waiting.drain(..) {
-            visit(Entry { rank: &bytes[key.end..rank_end], key: &bytes[key], partition, id })?;
+        for group in self.waiting.chunks(FETCHED_TOGETHER) {
+            // The sorted keys lie all over the buffer. Touching several first lets the CPU fetch them at the same time.
+            let touch = |at: usize| bytes.get(at).copied().unwrap_or(0);
+            black_box(group.iter().fold(0, |all, entry| all ^ touch(entry.key.start) ^ touch(entry.rank_end)));
+            for &Waiting { ref key, rank_end, partition, id, .. } in group {
+                visit(Entry { rank: &bytes[key.end..rank_end], key: &bytes[key.clone()], partition, id })?;
+            }
         }
+        self.waiting.clear();
         self.bytes.clear();
         Ok(())
     }

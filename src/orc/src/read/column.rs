@@ -171,7 +171,7 @@ impl ColumnDecoder {
                 self.ty.assemble(members, None, nulls, kept.map_or(rows, |kept| kept.rows.len()))
             }
             Values::Lengths(lengths) => {
-                let offsets = offsets(&spread(lengths.read(count)?, nulls.as_ref()))?;
+                let offsets = offsets(&spread(lengths.read(count)?.into_vec(), nulls.as_ref()))?;
                 let elements = span(&offsets).end;
                 let children = self.children.iter_mut().map(|child| child.decode(elements, None, None, losses, budget));
                 self.ty.assemble(children.collect::<Result<_>>()?, Some(offsets), nulls, rows)

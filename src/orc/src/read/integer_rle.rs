@@ -2,7 +2,8 @@
 //! for integers, dates, timestamps, lengths, decimal scales and dictionary keys. Each run is decoded whole.
 
 use super::bitpack::unpack;
-use super::stream::{InStream, unzigzag, varint, with_capped_capacity};
+use super::scratch::Integers;
+use super::stream::{InStream, unzigzag, varint};
 use crate::error::{Result, corrupt, ends_early};
 use crate::widths::{WIDTHS, width_code};
 
@@ -32,21 +33,22 @@ impl IntegerDecoder {
         Self { stream, version_2, signed, leftover: Vec::new() }
     }
 
-    pub fn read(&mut self, count: usize) -> Result<Vec<i64>> {
-        let mut values = with_capped_capacity(count.saturating_add(RUN_ROOM));
-        values.append(&mut self.leftover);
-        let mut filled = values.len();
+    pub fn read(&mut self, count: usize) -> Result<Integers> {
+        let mut values = Integers::new();
+        let mut filled = self.leftover.len();
+        values.make_room(count.min(filled + VALUES_PER_STEP).max(filled) + RUN_ROOM);
+        values.buffer[..filled].copy_from_slice(&self.leftover);
         while filled < count {
-            let wanted = count.min(filled + VALUES_PER_STEP);
-            values.resize(wanted + RUN_ROOM, 0);
+            let end = count.min(filled + VALUES_PER_STEP) + RUN_ROOM;
+            values.make_room(end);
             let available = self.stream.peek(MAX_RUN_BYTES)?;
             let mut rest = available;
-            filled += decode_runs(&mut rest, self.version_2, self.signed, &mut values[filled..])?;
+            filled += decode_runs(&mut rest, self.version_2, self.signed, &mut values.buffer[filled..end])?;
             let used = available.len() - rest.len();
             self.stream.consume(used);
         }
-        self.leftover.extend(&values[count..filled]);
-        values.truncate(count);
+        values.buffer[count..filled].clone_into(&mut self.leftover);
+        values.count = count;
         Ok(values)
     }
 }

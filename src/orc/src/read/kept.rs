@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 
+use super::scratch::Integers;
 use crate::error::Result;
 
 /// The rows of a batch that the caller wants. Decoders take an `Option` of it, where `None` means all rows.
@@ -52,4 +53,9 @@ pub fn map_kept<T: Copy, U>(values: &[T], kept: Option<&KeptRows>, convert: impl
 /// Returns the values of the kept rows, without a copy if all rows are kept.
 pub fn only_kept<T: Copy>(values: Vec<T>, kept: Option<&KeptRows>) -> Vec<T> {
     if kept.is_some() { map_kept(&values, kept, |value| value) } else { values }
+}
+
+/// Does what [`only_kept`] does for decoded integers.
+pub fn kept_integers(values: Integers, kept: Option<&KeptRows>) -> Vec<i64> {
+    if kept.is_some() { map_kept(&values, kept, |value| value) } else { values.into_vec() }
 }

@@ -18,6 +18,7 @@ mod kept;
 mod long_bounds;
 mod numbers;
 mod projection;
+mod scratch;
 mod selection;
 mod stream;
 mod strings;

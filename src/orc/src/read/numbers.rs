@@ -15,7 +15,7 @@ use super::bytes_rle::ByteDecoder;
 use super::column::{StreamOpener, spread};
 use super::decimals::DecimalDecoder;
 use super::integer_rle::IntegerDecoder;
-use super::kept::{KeptRows, map_kept, only_kept};
+use super::kept::{KeptRows, kept_integers, map_kept, only_kept};
 use super::stream::{InStream, with_capped_capacity};
 use crate::error::{Result, corrupt};
 use crate::form::{Form, Losses, present_timestamps, timestamp_array};
@@ -75,7 +75,7 @@ impl NumberDecoder {
             Self::Integers(integers) => match (ty, integers.read(count)?) {
                 (Type::SmallInt, all) => array::<Int16Type>(narrow(&all, kept, ty, |value| value as i16)?, nulls, ty),
                 (Type::Int, all) => array::<Int32Type>(narrow(&all, kept, ty, |value| value as i32)?, nulls, ty),
-                (_, all) => array::<Int64Type>(only_kept(all, kept), nulls, ty),
+                (_, all) => array::<Int64Type>(kept_integers(all, kept), nulls, ty),
             },
             Self::Dates(days, calendar) => {
                 let mut days = narrow(&days.read(count)?, kept, ty, |day| day as i32)?;
@@ -155,8 +155,8 @@ impl TimestampDecoder {
     ) -> Result<ArrayRef> {
         // The lowest three bits of the stored nanoseconds choose the factor that restores their trailing zeros.
         const FACTORS: [i64; 8] = [1, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-        let mut seconds = only_kept(self.seconds.read(count)?, kept);
-        let mut nanos = only_kept(self.nanos.read(count)?, kept);
+        let mut seconds = kept_integers(self.seconds.read(count)?, kept);
+        let mut nanos = kept_integers(self.nanos.read(count)?, kept);
         let epoch = self.zone.epoch();
         for (second, nano) in seconds.iter_mut().zip(&mut nanos) {
             *nano = (*nano >> 3).saturating_mul(FACTORS[(*nano & 7) as usize]);

@@ -7,13 +7,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, DictionaryArray, Int32Array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 
 use super::column::{StreamOpener, offsets, spread};
 use super::dictionary::{Dictionary, bad_key};
 use super::integer_rle::IntegerDecoder;
-use super::kept::{KeptRows, map_kept, only_kept};
-use super::stream::InStream;
+use super::kept::{KeptRows, kept_integers, map_kept};
+use super::stream::{InStream, with_capped_capacity};
 use crate::error::Result;
 use crate::form::{Form, Losses, present, present_strings, span};
 use crate::limits::MemoryBudget;
@@ -81,27 +81,19 @@ impl StringDecoder {
                 let keys = Int32Array::new(spread(keys, nulls.as_ref()).into(), nulls);
                 return Ok(Arc::new(DictionaryArray::try_new(keys, Arc::clone(entries)).map_err(|_| bad_key())?));
             }
-            Contents::Dictionary(dictionary) => {
-                dictionary.look_up(&only_kept(integers, kept), nulls.as_ref(), budget)?
+            Contents::Dictionary(dictionary) if kept.is_none() => {
+                dictionary.look_up(&integers, nulls.as_ref(), budget)?
             }
+            Contents::Dictionary(dictionary) => dictionary.look_up(&kept_integers(integers, kept), None, budget)?,
             Contents::Direct(data) => {
-                let lengths = spread(integers, nulls.as_ref());
-                let all = offsets(&lengths)?;
+                let all = match nulls.as_ref() {
+                    None => offsets(&integers)?,
+                    some => offsets(&spread(integers.to_vec(), some))?,
+                };
                 budget.reserve(span(&all).end)?;
-                let mut bytes = data.read_bytes(span(&all).end)?;
-                let mut end = 0;
-                // The bytes of the kept rows are moved to the front of the buffer.
-                for run in kept.map_or(&[][..], KeptRows::runs) {
-                    let kept_bytes = all[run.start] as usize..all[run.end] as usize;
-                    bytes.copy_within(kept_bytes.clone(), end);
-                    end += kept_bytes.len();
-                }
                 match kept {
-                    None => (all, bytes),
-                    Some(_) => {
-                        bytes.truncate(end);
-                        (offsets(&only_kept(lengths, kept))?, bytes)
-                    }
+                    None => (all.clone(), data.read_bytes(span(&all).end)?),
+                    Some(rows) => (offsets(&kept_integers(integers, kept))?, kept_bytes(data, &all, rows)?),
                 }
             }
         };
@@ -112,4 +104,25 @@ impl StringDecoder {
             Arc::new(stored)
         })
     }
+}
+
+/// Consumes the bytes of the values that have these `offsets`, and returns those of the kept rows.
+fn kept_bytes(data: &mut InStream, offsets: &OffsetBuffer<i32>, kept: &KeptRows) -> Result<Vec<u8>> {
+    let ranges = || kept.runs().iter().map(|run| offsets[run.start] as usize..offsets[run.end] as usize);
+    let mut bytes = with_capped_capacity(ranges().map(|range| range.len()).sum());
+    let mut ranges = ranges().peekable();
+    let mut start = 0;
+    data.read_items::<1>(span(offsets).end, |piece| {
+        let piece = piece.as_flattened();
+        let end = start + piece.len();
+        while let Some(range) = ranges.peek().filter(|range| range.start < end) {
+            bytes.extend_from_slice(&piece[range.start.saturating_sub(start)..range.end.min(end) - start]);
+            if range.end > end {
+                break;
+            }
+            ranges.next();
+        }
+        start = end;
+    })?;
+    Ok(bytes)
 }

@@ -4,7 +4,8 @@
 //! Varints of up to eight bytes are decoded in two passes without a branch for each value. The first finds where each
 //! starts, and stores the word that starts there. The second turns the words into values with vector instructions.
 
-use super::stream::{InStream, unzigzag, with_capped_capacity};
+use super::scratch::Integers;
+use super::stream::{InStream, unzigzag};
 use crate::error::Result;
 
 /// The length of the longest varint, which holds 128 bits at seven to a byte.
@@ -17,32 +18,44 @@ const VALUES_PER_STEP: usize = 2048;
 const HIGH_BITS: u64 = 0x8080_8080_8080_8080;
 
 /// Reads up to `count` varints, and stops before the first that is longer than eight bytes, or 56 bits.
-pub fn short_varints(stream: &mut InStream, count: usize) -> Result<Vec<i64>> {
-    let mut values = with_capped_capacity(count);
-    let mut filled = 0;
-    while filled < count {
-        if values.len() < count && values.len() - filled < VALUES_PER_STEP / 2 {
-            values.resize(count.min(filled + VALUES_PER_STEP), 0);
-        }
+pub fn short_varints(stream: &mut InStream, count: usize) -> Result<Integers> {
+    let mut values = Integers::new();
+    while values.count < count {
+        let end = count.min(values.count + VALUES_PER_STEP);
+        values.make_room(end);
         let available = stream.peek(WINDOW + 8)?;
-        let (mut decoded, mut used) = decode_windows(available, &mut values[filled..]);
+        let (mut decoded, mut used) = decode_windows(available, &mut values.buffer[values.count..end]);
         if decoded == 0 {
             let Some((value, length @ ..=8)) = long_varint(available) else { break };
-            values[filled] = value as i64;
-            (decoded, used) = (1, length);
+            values.buffer[values.count] = value as i64;
+            decoded = 1;
+            used = length;
         }
-        filled += decoded;
+        values.count += decoded;
         stream.consume(used);
     }
-    values.truncate(filled);
     Ok(values)
 }
 
 for_each_cpu! {
     /// Decodes varints from the front of `bytes` into `output`, and returns their number and their length. It stops
-    /// near the end of either, and before a window with a varint of more than eight bytes.
+    /// near the end of either, before a window with a varint of more than eight bytes, and where a start of varints of
+    /// one byte ends.
     fn decode_windows(bytes: &[u8], output: &mut [i64]) -> (usize, usize) {
         let mut filled = 0;
+        // Many columns have only values of one byte, which need no second pass.
+        for (window, slots) in bytes.as_chunks::<WINDOW>().0.iter().zip(output.as_chunks_mut::<WINDOW>().0) {
+            if !window.is_ascii() {
+                break;
+            }
+            for (slot, &byte) in slots.iter_mut().zip(window) {
+                *slot = unzigzag(byte.into());
+            }
+            filled += WINDOW;
+        }
+        if filled > 0 {
+            return (filled, filled);
+        }
         let mut used = 0;
         while let Some(window) = bytes[used..].first_chunk()
             && let Some(words) = output[filled..].first_chunk_mut()
@@ -137,7 +150,7 @@ mod tests {
             }
             prop_assert_eq!(length, bytes.len() - rest.len());
             let has_long_varint = bytes.windows(8).any(|word| word.iter().all(|&byte| byte >= 0x80));
-            prop_assert!(has_long_varint || rest.len() < WINDOW + 8 || output.len() - count < WINDOW);
+            prop_assert!(has_long_varint || count == length && count > 0 || rest.len() < WINDOW + 8 || output.len() - count < WINDOW);
         }
     }
 }

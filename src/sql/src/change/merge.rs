@@ -1,6 +1,8 @@
 //! Plans a MERGE as a query that joins the source to the target. Its first column is the number of the WHEN clause that
 //! applies to each joined row, and the others hold the values for every clause. Each clause becomes one branch.
 
+use std::collections::HashMap;
+
 use hive_acid::schema::row_id_field;
 use hive_acid::{Error, Field, Result};
 
@@ -62,9 +64,18 @@ impl Change {
         let old_value = |field: &Field| Expr::column(&[alias, &field.name]);
         let mut binder = self.planner.binder();
         let mut values = vec![Expr::column(&[CLAUSE])];
+        // A column that several clauses write to the same type is selected once. DataFusion's time to plan a projection
+        // grows with the square of the columns that it repeats.
+        let mut selected: HashMap<(Vec<String>, String), usize> = HashMap::new();
         let mut add_column = |field: &Field, value: Expr| {
-            values.push(value);
-            (field.clone(), values.len() - 1)
+            let position = match &value.kind {
+                ExprKind::Name(path) => *selected.entry((path.clone(), field.ty.to_string())).or_insert(values.len()),
+                _ => values.len(),
+            };
+            if position == values.len() {
+                values.push(value);
+            }
+            (field.clone(), position)
         };
 
         let mut key: Vec<(Field, usize)> = Vec::new();

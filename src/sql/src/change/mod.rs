@@ -11,7 +11,7 @@ mod merge;
 mod modify;
 mod target;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use arrow::array::{ArrayRef, RecordBatch};
 pub use checks::Checks;
@@ -220,7 +220,9 @@ impl Change {
     /// Makes `relation` the source. The branches must have been planned, since they tell each column's target type.
     fn read_from(&mut self, mut relation: Relation) -> Result<()> {
         let binder = self.planner.binder();
-        for (field, position) in self.branches.iter().flat_map(|branch| &branch.columns) {
+        let mut prepared = HashSet::new();
+        let columns = self.branches.iter().flat_map(|branch| &branch.columns);
+        for (field, position) in columns.filter(|(_, position)| prepared.insert(*position)) {
             let value = &mut relation.columns[*position].value;
             *value = binder.context().for_column(value.clone(), &field.ty)?;
         }
