@@ -2,6 +2,8 @@
 //! deflating without a search for repeats.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
 use arrow::compute::{cast, concat_batches};
@@ -39,11 +41,12 @@ fn sample(compression: Compression, block_size: usize) -> (RecordBatch, Bytes) {
     (rows, writer.finish().into())
 }
 
-/// Reads the file's second and later row groups on demand. A read fails if it includes the byte at `bad_offset`.
-fn read_on_demand(file: &Bytes, options: &ReadOptions, bad_offset: u64) -> Result<Vec<RecordBatch>, Error> {
+/// Reads the file's second and later row groups on demand. Reads fail once `readable` bytes have been read.
+fn read_on_demand(file: &Bytes, options: &ReadOptions, readable: u64) -> Result<Vec<RecordBatch>, Error> {
     let tail = tail(file);
     let bytes = file.clone();
-    let fetched = Fetched::on_demand(move |range| match range.contains(&bad_offset) {
+    let read = AtomicU64::new(0);
+    let fetched = Fetched::on_demand(move |range| match read.fetch_add(range.end - range.start, Relaxed) > readable {
         true => Err(Error::Read("the disk has failed".into())),
         false => Ok(bytes.slice(range.start as usize..range.end as usize)),
     });
