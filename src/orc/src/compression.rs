@@ -6,18 +6,14 @@
 use std::cell::RefCell;
 use std::str::FromStr;
 
+use crate::deflate::deflate;
 use crate::error::{Error, Result, corrupt};
-use crate::huffman::LiteralCode;
 
 /// The length of a chunk's header in bytes.
 pub(crate) const CHUNK_HEADER: usize = 3;
 /// The limit on the block size, which follows from the 23 bits that a header has for a length.
 pub(crate) const MAX_BLOCK_SIZE: usize = 1 << 23;
-/// The fastest level of zlib, which Hive also uses for its data.
-const ZLIB_LEVEL: i32 = 1;
 const ZSTD_LEVEL: i32 = 3;
-/// This many bytes of a block are deflated first, to learn whether it has repeats that are worth a search.
-const DEFLATE_SAMPLE: usize = 12 << 10;
 
 /// The compression codec of a file. The discriminants are those of ORC's `CompressionKind`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -65,8 +61,6 @@ impl FromStr for Compression {
 
 thread_local! {
     static INFLATER: RefCell<libdeflater::Decompressor> = RefCell::default();
-    static DEFLATER: RefCell<libdeflater::Compressor> =
-        RefCell::new(libdeflater::Compressor::new(libdeflater::CompressionLvl::new(ZLIB_LEVEL).unwrap_or_default()));
     static ZSTD_DECODER: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
     static ZSTD_ENCODER: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
 }
@@ -195,25 +189,4 @@ impl Codec {
             output[start - CHUNK_HEADER..start].copy_from_slice(&header.to_le_bytes()[..CHUNK_HEADER]);
         }
     }
-}
-
-/// Deflates a block, and returns the length of the result if that fits in `destination`.
-///
-/// Bit-packed numbers seldom repeat, and the search for repeats takes several times as long as the Huffman code that
-/// does all the good. The search is therefore left out if it gains under 2% on a sample, and the rest of the block
-/// has bytes like the sample's.
-fn deflate(block: &[u8], destination: &mut [u8]) -> Option<usize> {
-    let mut with_repeats = |data: &[u8]| DEFLATER.with_borrow_mut(|zlib| zlib.deflate_compress(data, destination).ok());
-    if block.len() >= 4 * DEFLATE_SAMPLE {
-        let sample = &block[block.len() / 2..][..DEFLATE_SAMPLE];
-        let without_repeats = LiteralCode::of(sample).deflated_length();
-        if without_repeats * 100 <= with_repeats(sample)? * 102 {
-            let code = LiteralCode::of(block);
-            let expected = without_repeats * block.len() / DEFLATE_SAMPLE;
-            if code.deflated_length().abs_diff(expected) <= expected / 16 {
-                return code.deflate(block, destination);
-            }
-        }
-    }
-    with_repeats(block)
 }

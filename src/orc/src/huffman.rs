@@ -1,5 +1,5 @@
 //! This module deflates a block as literals alone, with one dynamic Huffman code (RFC 1951, section 3.2.7). libdeflate
-//! has no such mode, and `compression` uses it for the blocks in which libdeflate would find no repeats.
+//! has no such mode, and `deflate` uses it for the blocks in which libdeflate would find no repeats.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -49,6 +49,13 @@ impl LiteralCode {
     pub fn deflated_length(&self) -> usize {
         let bits = self.counts.iter().zip(self.lengths).map(|(&count, length)| count as usize * usize::from(length));
         (HEADER_BITS + bits.sum::<usize>()).div_ceil(8)
+    }
+
+    /// Returns a byte of the block that is neither among its rarest nor among its most frequent.
+    pub fn median_byte(&self) -> u8 {
+        let mut bytes = Vec::from_iter((0..=u8::MAX).filter(|&byte| self.counts[usize::from(byte)] > 0));
+        bytes.sort_by_key(|&byte| self.counts[usize::from(byte)]);
+        bytes.get(bytes.len() / 2).copied().unwrap_or(0)
     }
 
     /// Deflates the block that this code was built for. Returns its length, or `None` unless `destination` has eight

@@ -38,6 +38,7 @@ mod bloom;
 mod byte_arrays;
 mod compression;
 mod decimal_text;
+mod deflate;
 mod error;
 mod form;
 mod huffman;

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, Operator};
 
@@ -20,11 +21,16 @@ pub fn factored(condition: Expr) -> Expr {
     conjunction(factored_parts.into_iter().zip(parts).map(|(factored, part)| factored.unwrap_or_else(|| part.clone())))
 }
 
+/// Whether `condition` calls a function. That may be random, or may fail on a row that its branch guards it from.
+fn calls_function(condition: &Expr) -> bool {
+    condition.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).unwrap_or(true)
+}
+
 /// Returns `None` unless `condition` is an OR whose branches have a condition in common.
 fn factored_disjunction(condition: &Expr) -> Option<Expr> {
     let branches: Vec<Vec<&Expr>> = split_binary(condition, Operator::Or).into_iter().map(split_conjunction).collect();
     let [first, others @ ..] = branches.as_slice() else { return None };
-    let mut is_common: HashSet<&Expr> = first.iter().copied().filter(|part| !part.is_volatile()).collect();
+    let mut is_common: HashSet<&Expr> = first.iter().copied().filter(|part| !calls_function(part)).collect();
     for branch in others {
         is_common = branch.iter().copied().filter(|part| is_common.contains(part)).collect();
     }

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, Join, JoinConstraint, JoinType, LogicalPlan
 use super::estimates::{Estimate, Estimator, share_passing};
 use crate::semantics::conjunction;
 
-/// Joins of more inputs than this keep the order in which they are written, since the search takes cubic time.
+/// The most inputs that are reordered, since the search takes cubic time. Further ones are joined as they are written.
 const MAX_INPUTS: usize = 32;
 
 /// Reorders each tree of inner joins in `plan`. The result carries columns that it does not need, so the projections
