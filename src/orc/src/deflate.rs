@@ -43,19 +43,22 @@ fn code_that_suffices(block: &[u8], scratch: &mut [u8]) -> Option<LiteralCode> {
     let code = LiteralCode::of(block);
     let expected = without_repeats * block.len() / SAMPLE;
     let is_like_sample = code.deflated_length().abs_diff(expected) <= expected / 16;
-    (is_like_sample && !has_distant_repeats(block, code.median_byte())).then_some(code)
+    (is_like_sample && !has_distant_repeats(block, &code)).then_some(code)
 }
 
-/// Whether over 2% of the places that hold the byte `marker` start with the same eight bytes as an earlier one within
-/// the window. Places that are chosen by their contents find a repeat at any distance.
-fn has_distant_repeats(block: &[u8], marker: u8) -> bool {
+/// Whether over 2% of the places that hold a certain byte go on as an earlier one within the window does. Places that are
+/// chosen by their contents find a repeat at any distance.
+fn has_distant_repeats(block: &[u8], code: &LiteralCode) -> bool {
     const SLOTS: usize = 1024;
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    // The bytes that are compared after the first hold about three bytes of information, so they seldom match by chance.
+    let compared = (1 + (3 * block.len()).div_ceil(code.deflated_length())).clamp(4, 8);
+    let mask = u64::MAX >> (64 - 8 * compared);
     let mut latest: [Option<(u64, usize)>; SLOTS] = [None; SLOTS];
     let mut places = 0;
     let mut repeats = 0;
-    for place in memchr::memchr_iter(marker, block) {
-        let Some(word) = block[place..].first_chunk().map(|word| u64::from_le_bytes(*word)) else { break };
+    for place in memchr::memchr_iter(code.median_byte(), block) {
+        let Some(word) = block[place..].first_chunk().map(|word| u64::from_le_bytes(*word) & mask) else { break };
         let earlier = latest[(word.wrapping_mul(GOLDEN_RATIO) >> (64 - SLOTS.ilog2())) as usize].replace((word, place));
         places += 1;
         repeats += usize::from(earlier.is_some_and(|(earlier, at)| earlier == word && place - at <= WINDOW));
