@@ -323,9 +323,12 @@ fn idle_pass(workspace: &mut Workspace) {
 /// Proves that we copy the unchanged stripes of a base that Hive wrote, and that Hive then reads the same rows and ids
 /// from a file in which its stripes alternate with ours, also under splits and filters, and can compact that file.
 fn hives_stripes(workspace: &mut Workspace) {
-    // Hive 2.3 does not find a named column in a file of events, and so writes no bloom filter for it.
-    let filters =
-        if workspace.generation() == Generation::Hive2 { "" } else { ", 'orc.bloom.filter.columns' = 'id,s'" };
+    // Hive 2.3 writes no bloom filter for a named column of a file of events. Its compactor takes ORC's settings from its
+    // job, and not from the table.
+    let more = match workspace.generation() {
+        Generation::Hive2 => "'compactor.orc.stripe.size' = '4096', 'compactor.orc.row.index.stride' = '1000'",
+        _ => "'orc.bloom.filter.columns' = 'id,s'",
+    };
     let insert = "hive INSERT INTO t SELECT n, n % 3 = 0, cast(n % 100 AS tinyint), cast(n AS smallint), \
         if(n % 7 = 0, NULL, n * 7919L), cast(n / 4 AS float), n / 8, cast(n / 4 AS decimal(9,2)), \
         cast(n / 8 AS decimal(38,10)), concat('é', n), cast(n % 10 AS string), 'ab', cast(concat('b', n) AS binary), \
@@ -340,7 +343,7 @@ fn hives_stripes(workspace: &mut Workspace) {
             de decimal(9,2), wide decimal(38,10), s string, v varchar(5), c char(4), bin binary, day date, \
             ts timestamp, a array<int>, m map<string,int>, st struct<x:int,y:string>, note string) \
             CLUSTERED BY (id) INTO 1 BUCKETS STORED AS ORC TBLPROPERTIES ('transactional' = 'true', \
-            'orc.stripe.size' = '4096', 'orc.row.index.stride' = '1000'{filters})
+            'orc.stripe.size' = '4096', 'orc.row.index.stride' = '1000', {more})
         numbers 16000
         {insert} WHERE n = 0
         {insert} WHERE n > 0
