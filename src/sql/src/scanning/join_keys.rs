@@ -104,7 +104,8 @@ impl JoinKeys {
 
     /// Returns a predicate that holds for every row whose value in `column` is a key.
     ///
-    /// It has no `In`, which would also prune buckets. A join must find a row even if it lies in the wrong bucket.
+    /// The predicate uses ranges and not `Predicate::In`, because a scan skips buckets by the values of an `In`. A join
+    /// must also find a row that a writer has put into another bucket than its key hashes to.
     pub fn predicate(&self, column: &str) -> Predicate {
         let between = |low: i64, high: i64| {
             let compare = |comparison, bound| Predicate::Compare(column.to_owned(), comparison, Scalar::Integer(bound));
