@@ -11,7 +11,7 @@ use hive_acid_orc::{Field, Type};
 
 use super::column_names::plain_name;
 use super::json_lines::{items, members, texts};
-use super::spelling::{Spelling, is_ambiguity};
+use super::spelling::{Convention, Spelling, is_ambiguity};
 use super::{Contents, DecimalMark, Encoding, InputOptions};
 
 /// The most digits that a `double` is printed with.
@@ -46,7 +46,9 @@ impl Columns {
     pub fn observe(&mut self, contents: Contents, options: &InputOptions) -> Result<()> {
         let mut spelling = Spelling::new(options, contents.delimiter);
         // In JSON and in comma-separated text, "1,2" is more often a list than a number.
-        spelling.mark = spelling.mark.or(matches!(contents.delimiter, None | Some(b',')).then_some(DecimalMark::Point));
+        if options.decimal_mark.is_none() && matches!(contents.delimiter, None | Some(b',')) {
+            spelling.mark = Convention::Known(DecimalMark::Point);
+        }
         for chunk in contents.chunks {
             let chunk = chunk?;
             let mut is_declared = false;
@@ -146,7 +148,7 @@ impl Guess {
                 let allows = |ty: &Type| !has_strings || matches!(ty, Type::Date | Type::Timestamp);
                 let texts = texts(&values.into_iter().map(Some).collect::<Vec<_>>());
                 let mut spelling = spelling.clone();
-                spelling.mark = Some(DecimalMark::Point);
+                spelling.mark = Convention::Known(DecimalMark::Point);
                 texts.iter().for_each(|texts| self.observe_texts(texts, &spelling, &allows));
             }
         }

@@ -24,14 +24,44 @@ const ORDER_CHOICE: Choice = (OptionName("date_order"), "dmy or mdy");
 /// The conventions of one input, as far as they are known.
 #[derive(Clone)]
 pub struct Spelling {
-    pub mark: Option<DecimalMark>,
-    order: Option<DateOrder>,
+    pub mark: Convention<DecimalMark>,
+    order: Convention<DateOrder>,
     /// Whether a lone point may group thousands. That is so if the delimiter is a semicolon, which usually goes with a
     /// decimal comma.
     point_may_group: bool,
     keep_bytes: bool,
     /// Whether the input is delimited text. Only then do errors suggest the option `null`, because JSON can spell a null.
     is_delimited: bool,
+}
+
+/// What is known of an input's decimal mark, or of its date order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Convention<C> {
+    Unknown,
+    /// No value has proved a convention yet, and ambiguous values have been read under this usual one.
+    Assumed(C),
+    /// A later value has proved the other convention, so the values that were read under this one are in doubt.
+    Refuted(C),
+    /// An option gives the convention, or a value has proved it.
+    Known(C),
+}
+
+impl<C: Copy + PartialEq> Convention<C> {
+    fn in_use(self) -> Option<C> {
+        match self {
+            Self::Unknown => None,
+            Self::Assumed(convention) | Self::Refuted(convention) | Self::Known(convention) => Some(convention),
+        }
+    }
+
+    /// Takes the convention that `find_evidence` returns into account, unless earlier evidence has decided.
+    fn learn(&mut self, find_evidence: impl FnOnce() -> Option<C>) {
+        if let Self::Unknown | Self::Assumed(_) = self
+            && let Some(proved) = find_evidence()
+        {
+            *self = self.in_use().filter(|&assumed| assumed != proved).map_or(Self::Known(proved), Self::Refuted);
+        }
+    }
 }
 
 /// The readings of a value under two conventions, each in Hive's spelling.
@@ -61,9 +91,14 @@ impl<C: Copy + PartialEq> Readings<C> {
 
     /// Returns the reading under the file's `convention`. Fails, naming `option`, if the value contradicts the
     /// convention, or if it is ambiguous and no convention is known.
-    fn under(self, convention: Option<C>, (option, values): Choice) -> Result<Option<String>, String> {
-        match (self, convention) {
+    fn under(self, convention: Convention<C>, (option, values): Choice) -> Result<Option<String>, String> {
+        match (self, convention.in_use()) {
             (Self::Any(reading), _) => Ok(reading),
+            (Self::Only(required, _), Some(assumed))
+                if required != assumed && convention == Convention::Refuted(assumed) =>
+            {
+                Err(format!("is not spelled as the earlier values were taken to be: give {option} {values}"))
+            }
             (Self::Only(required, _), Some(convention)) if required != convention => {
                 Err(format!("is not spelled as the file's other values are, or as {option} says"))
             }
@@ -78,8 +113,8 @@ impl<C: Copy + PartialEq> Readings<C> {
     }
 }
 
-/// Whether an error message is the one that `Readings::under` gives for an ambiguous value. This goes by the message's
-/// end.
+/// Whether an error message is the one that `Readings::under` gives for a value that leaves the convention in
+/// doubt. This goes by the message's end.
 pub fn is_ambiguity(cause: &str) -> bool {
     [MARK_CHOICE, ORDER_CHOICE].iter().any(|(option, values)| cause.ends_with(&format!("give {option} {values}")))
 }
@@ -104,8 +139,8 @@ fn date_readings(text: &str) -> Readings<DateOrder> {
 
 impl Spelling {
     pub fn new(options: &InputOptions, delimiter: Option<u8>) -> Self {
-        let mark = options.decimal_mark;
-        let order = options.date_order;
+        let mark = options.decimal_mark.map_or(Convention::Unknown, Convention::Known);
+        let order = options.date_order.map_or(Convention::Unknown, Convention::Known);
         let keep_bytes = options.keep_bytes;
         Self { mark, order, point_may_group: delimiter == Some(b';'), keep_bytes, is_delimited: delimiter.is_some() }
     }
@@ -113,25 +148,25 @@ impl Spelling {
     /// Learns the decimal mark or the date order, unless it is known, from the first of `texts` that has only one
     /// reading.
     pub fn learn(&mut self, texts: &BinaryArray, ty: &Type) {
-        let mut texts = texts.iter().flatten().filter_map(|text| str::from_utf8(text.trim_ascii()).ok());
-        if ty.is_number() && self.mark.is_none() {
-            self.mark =
-                texts.filter(|text| text.contains(['.', ','])).find_map(|text| number_readings(text).evidence());
-        } else if is_time(ty) && self.order.is_none() {
-            self.order = texts
-                .find_map(|text| (text.as_bytes().get(4) != Some(&b'-')).then(|| date_readings(text).evidence())?);
+        let texts = texts.iter().flatten().filter_map(|text| str::from_utf8(text.trim_ascii()).ok());
+        if ty.is_number() {
+            let evidence = |text| number_readings(text).evidence();
+            self.mark.learn(|| texts.filter(|text| text.contains(['.', ','])).find_map(evidence));
+        } else if is_time(ty) {
+            let evidence = |text| date_readings(text).evidence();
+            self.order.learn(|| texts.filter(|text| text.as_bytes().get(4) != Some(&b'-')).find_map(evidence));
         }
     }
 
     /// Settles a convention that `learn` has left open, if a value has a dot. A point is then the decimal mark, and a
-    /// date with dots has its day first. Later values must agree.
+    /// date with dots has its day first. If the next value with only one reading disagrees, the whole load fails.
     pub fn assume_defaults(&mut self, texts: &BinaryArray, ty: &Type) {
         let has_dot =
             |within: usize| texts.iter().flatten().any(|text| text.iter().take(within).any(|&byte| byte == b'.'));
-        if ty.is_number() && self.mark.is_none() && !self.point_may_group && has_dot(usize::MAX) {
-            self.mark = Some(DecimalMark::Point);
-        } else if is_time(ty) && self.order.is_none() && has_dot(3) {
-            self.order = Some(DateOrder::DayFirst);
+        if ty.is_number() && self.mark == Convention::Unknown && !self.point_may_group && has_dot(usize::MAX) {
+            self.mark = Convention::Assumed(DecimalMark::Point);
+        } else if is_time(ty) && self.order == Convention::Unknown && has_dot(3) {
+            self.order = Convention::Assumed(DateOrder::DayFirst);
         }
     }
 
@@ -139,7 +174,9 @@ impl Spelling {
     fn is_hive_spelling(&self, text: &[u8], ty: &Type) -> bool {
         let only = |other: fn(u8) -> bool| text.iter().all(|&byte| byte.is_ascii_digit() || other(byte));
         match ty {
-            _ if ty.is_number() && self.mark == Some(DecimalMark::Point) => only(|byte| matches!(byte, b'-' | b'.')),
+            _ if ty.is_number() && self.mark.in_use() == Some(DecimalMark::Point) => {
+                only(|byte| matches!(byte, b'-' | b'.'))
+            }
             _ if ty.is_number() => only(|byte| byte == b'-'),
             Type::Date => text.len() == 10 && text[4] == b'-',
             _ => is_time(ty) && text.len() == 19 && text[4] == b'-' && only(|byte| b"-: T".contains(&byte)),

@@ -238,6 +238,27 @@ fn what_is_ambiguous_names_the_flag_that_settles_it() {
     }
 }
 
+/// A file is converted in chunks of 8,192 rows, so the last row here comes after the first rows have been read.
+#[test]
+fn a_late_value_that_refutes_the_assumed_spelling_fails_the_load() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (n decimal(9,3), day date)");
+    for (column, ambiguous, refuting, confirming, flag) in [
+        ("n", "1.234", "\"1.234,5\"", "1.5", "--decimal-mark"),
+        ("day", "01.03.2024", "03/25/2024", "25.03.2024", "--date-order"),
+    ] {
+        let start = format!("{column}\n{}", format!("{ambiguous}\n").repeat(8192));
+        let load = ["load", "t", "t.csv", "--rejects", "bad.jsonl", "--delimiter", ","];
+        sandbox.write("t.csv", format!("{start}{refuting}\n"));
+        let found = sandbox.error(&load);
+        assert!(found.contains("line 8194") && found.contains(flag), "{found}");
+        assert_eq!(sandbox.sql(&format!("SELECT count({column}) FROM t")), "0");
+
+        sandbox.write("t.csv", format!("{start}{confirming}\n{refuting}\n"));
+        assert!(sandbox.run(&load).stderr.contains("rejected: 1 row"));
+    }
+}
+
 #[test]
 fn rejects_go_to_a_file_when_asked() {
     let sandbox = with_table();
