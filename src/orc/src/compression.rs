@@ -63,6 +63,8 @@ thread_local! {
     static INFLATER: RefCell<libdeflater::Decompressor> = RefCell::default();
     static ZSTD_DECODER: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
     static ZSTD_ENCODER: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
+    /// Blocks are compressed into this buffer, because a new one would first have to be filled with zeros.
+    static COMPRESSED: RefCell<Vec<u8>> = RefCell::default();
 }
 
 /// The compression settings of a file, as its postscript records them.
@@ -165,28 +167,34 @@ impl Codec {
             return output.extend_from_slice(data);
         }
         for block in data.chunks(self.block_size) {
-            let start = output.len() + CHUNK_HEADER;
-            // The buffer is sized for Snappy, whose worst case is the largest of all the codecs.
-            output.resize(start + snap::raw::max_compress_len(block.len()) + 64, 0);
-            let destination = &mut output[start..];
-            let length = match self.kind {
-                Compression::Zlib => deflate(block, destination),
-                Compression::Snappy => snap::raw::Encoder::new().compress(block, destination).ok(),
-                Compression::Lz4 => lz4_flex::block::compress_into(block, destination).ok(),
-                Compression::Zstd => {
-                    ZSTD_ENCODER.with_borrow_mut(|zstd| zstd.compress(destination, block, ZSTD_LEVEL).ok())
-                }
-                Compression::None | Compression::Lzo | Compression::Brotli => None,
-            };
-            let header = match length.filter(|&length| length < block.len()) {
-                Some(length) => length << 1,
-                None => {
-                    destination[..block.len()].copy_from_slice(block);
-                    block.len() << 1 | 1
-                }
-            };
-            output.truncate(start + (header >> 1));
-            output[start - CHUNK_HEADER..start].copy_from_slice(&header.to_le_bytes()[..CHUNK_HEADER]);
+            COMPRESSED.with_borrow_mut(|buffer| {
+                let smaller = self.compress_block(block, buffer).filter(|compressed| compressed.len() < block.len());
+                let stored = smaller.unwrap_or(block);
+                let header = stored.len() << 1 | usize::from(smaller.is_none());
+                output.reserve(CHUNK_HEADER + stored.len());
+                output.extend_from_slice(&header.to_le_bytes()[..CHUNK_HEADER]);
+                output.extend_from_slice(stored);
+            });
         }
+    }
+
+    /// Compresses one block into the start of `buffer`, which may have any length and contents.
+    fn compress_block<'a>(self, block: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        // Snappy's worst case is the largest of all the codecs.
+        let room = snap::raw::max_compress_len(block.len()) + 64;
+        if buffer.len() < room {
+            buffer.resize(room, 0);
+        }
+        let destination = &mut buffer[..room];
+        let length = match self.kind {
+            Compression::Zlib => deflate(block, destination),
+            Compression::Snappy => snap::raw::Encoder::new().compress(block, destination).ok(),
+            Compression::Lz4 => lz4_flex::block::compress_into(block, destination).ok(),
+            Compression::Zstd => {
+                ZSTD_ENCODER.with_borrow_mut(|zstd| zstd.compress(destination, block, ZSTD_LEVEL).ok())
+            }
+            Compression::None | Compression::Lzo | Compression::Brotli => None,
+        };
+        buffer.get(..length?)
     }
 }

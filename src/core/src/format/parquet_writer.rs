@@ -31,6 +31,8 @@ use super::parquet_columns::{WaitingRows, by_column};
 const ROW_GROUP_BYTES: usize = 64 << 20;
 /// Roughly how many slots are passed to a column writer in one call.
 const SLOTS_AT_ONCE: usize = 1024;
+/// Room for what the file writer still buffers from before a row group, such as the `PAR1` that starts the file.
+const BUFFERED_BYTES: usize = 8 << 10;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// Encodes one Parquet file, and does no I/O. Each method that writes returns the bytes to append to the file.
@@ -252,10 +254,14 @@ impl HiveParquetWriter {
         }
         self.encode()?;
         self.open_bytes = 0;
-        let mut group = self.file.next_row_group().map_err(failed)?;
+        let mut chunks = Vec::new();
         for (writer, pages) in std::mem::take(&mut self.open_columns).into_iter().flat_map(|column| column.leaves) {
             let chunk = writer.close().map_err(failed)?;
-            let bytes = Bytes::from(std::mem::take(locked(&pages.0).inner_mut()));
+            chunks.push((Bytes::from(std::mem::take(locked(&pages.0).inner_mut())), chunk));
+        }
+        self.file.inner_mut().reserve(chunks.iter().map(|(bytes, _)| bytes.len()).sum::<usize>() + BUFFERED_BYTES);
+        let mut group = self.file.next_row_group().map_err(failed)?;
+        for (bytes, chunk) in chunks {
             group.append_column(&bytes, chunk).map_err(failed)?;
         }
         group.close().map_err(failed)?;

@@ -84,7 +84,13 @@ impl BooleanEncoder {
 
     pub fn write(&mut self, bits: &BooleanBuffer) {
         let words = bits.bit_chunks();
-        words.iter().for_each(|word| self.push(word, 64));
+        let fill_eight_bytes = |word: u64| {
+            let all = self.waiting | u128::from(word) << self.waiting_bits;
+            self.waiting = all >> 64;
+            (all as u64).reverse_bits().to_be_bytes()
+        };
+        let packed = Vec::from_iter(words.iter().map(fill_eight_bytes));
+        self.bytes.write(packed.into_flattened());
         self.push(words.remainder_bits(), words.remainder_len());
     }
 
