@@ -14,6 +14,7 @@ use futures::stream::{
 use futures::{StreamExt, TryStreamExt, future};
 use hive_acid_common::{Error, Result, blocking};
 use hive_acid_orc::{Field, Form};
+use hive_acid_storage::Storage;
 
 use crate::api::Snapshot;
 use crate::migration::parts;
@@ -122,11 +123,7 @@ impl Scan {
                 snapshot.storage.execution().cores() * if splits.iter().any(|split| split.is_remote) { 2 } else { 1 };
             let storage = snapshot.storage.clone();
             let rows = match self.ordered {
-                true => {
-                    let started = stream::iter(splits)
-                        .map(move |split| future::ready(split.read_ahead(&storage, ORDERED_READ_AHEAD)));
-                    started.buffered(at_once).flatten().boxed()
-                }
+                true => read_in_order(&splits, at_once, storage),
                 false => blocking::share_out(splits, at_once, move |split| split.batches(&storage)),
             };
             let rows = rows.map(move |rows| snapshot.check().and(rows));
@@ -245,4 +242,19 @@ impl Scan {
         };
         Ok(Plan { reading: Arc::new(reading), outputs })
     }
+}
+
+/// Returns the batches of the splits in their order, and reads up to `at_once` splits at a time.
+///
+/// A large local split is read alone. The next split could decode only a few batches meanwhile, but would hold a block
+/// of each of its streams in memory.
+fn read_in_order(splits: &[Split], at_once: usize, storage: Storage) -> BoxStream<'static, Result<RecordBatch>> {
+    let is_read_alone = |split: &Split| !split.is_remote && split.bytes() > SPLIT_BYTES;
+    let groups = splits.chunk_by(|split, next| !is_read_alone(split) && !is_read_alone(next));
+    let read_group = move |group: Vec<Split>| {
+        let storage = storage.clone();
+        let start = move |split: Split| future::ready(split.read_ahead(&storage, ORDERED_READ_AHEAD));
+        stream::iter(group).map(start).buffered(at_once).flatten()
+    };
+    stream::iter(Vec::from_iter(groups.map(<[Split]>::to_vec))).flat_map(read_group).boxed()
 }

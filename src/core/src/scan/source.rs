@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 
+use hive_acid_common::blocking::{self, each_item};
 use hive_acid_common::{Error, Result};
 use hive_acid_storage::{Location, Storage};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,10 @@ use crate::layout::RowId;
 use crate::layout::names::DirectoryKind;
 use crate::row_set::RowSet;
 use crate::table::AcidFormat;
+
+/// Delete deltas of this many bytes are decoded on one thread and collected on another. No row can be returned until
+/// they have been read, so the other cores would be idle.
+const MIN_DELETE_BYTES_AHEAD: u64 = 256 << 10;
 
 /// The files of delete deltas that apply to some rows. Only their row ids are read, and only once for all the splits
 /// that share this value.
@@ -55,13 +60,20 @@ impl Deletes {
     pub fn rows(&self, storage: &Storage, reading: &Reading) -> Result<Option<Arc<RowSet>>> {
         let load = || {
             let keys_only = Arc::new(reading.keys_only());
+            let bytes: u64 = self.files.iter().map(|file| file.orc.length).sum();
+            let is_worth_a_thread = bytes >= MIN_DELETE_BYTES_AHEAD && storage.execution().is_parallel();
+            let storage = storage.clone();
+            let open = move |file| live_rows(FileRead::whole(file), &storage, &keys_only);
+            let mut deletes: EventStream =
+                Box::new(each_item(self.files.clone().into_iter().map(open), Iterator::next));
+            if is_worth_a_thread {
+                deletes = blocking::ahead(deletes)?;
+            }
             let mut rows = RowSet::default();
-            for file in &self.files {
-                for events in FileRead::whole(file.clone()).events(storage, &keys_only)? {
-                    let events = checked(events?, file)?;
-                    let is_same_write = |event| events.current[event] == events.write_id[event];
-                    rows.insert_all(&if self.same_write_only { events.clone().retain(is_same_write)? } else { events });
-                }
+            for events in deletes {
+                let events = events?;
+                let is_same_write = |event| events.current[event] == events.write_id[event];
+                rows.insert_all(&if self.same_write_only { events.clone().retain(is_same_write)? } else { events });
             }
             Ok(Arc::new(rows))
         };
