@@ -110,8 +110,10 @@ def many_partitions(hive: Hive, directory: Path, report: Report) -> None:
     calls.append(relay.calls)
     scans = measure_in_turn({str(count): partial(ours.count_values, f"p{count}") for count in loads}, 3)
     scan = scans["10000"].wall / scans["2500"].wall
+    scan_cpu = scans["10000"].cpu / scans["2500"].cpu
     load = loads[10_000].wall / loads[2500].wall
-    measured = f"load {load:.1f}×, scan {scan:.1f}× the time of 2,500; {calls[0]} and {calls[1]} Metastore calls"
+    measured = f"load {load:.1f}×, scan {scan:.1f}× the time of 2,500, and {scan_cpu:.1f}× our CPU"
+    measured += f"; {calls[0]} and {calls[1]} Metastore calls"
     met = max(scan, load) <= LINEAR and max(calls) < 1000
     report.add("10,000 partitions, with 256 open files", "linear; calls batched", measured, met=met)
 
