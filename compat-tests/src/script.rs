@@ -13,7 +13,7 @@ use crate::workspace::Workspace;
 
 /// The name and the text of each file in `scenarios/`, as `build.rs` embedded them.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
-/// The setups that an `also` line may name. A `differs` line may name these and the generations of Hive.
+/// The setups that an `also` line or a `differs` line may name.
 const PLACES: [&str; 13] = [
     "hive-4.2",
     "tez",
@@ -82,25 +82,14 @@ impl Script {
     /// Records setups on which our code takes another path. `places` is the text of a `differs` line after that word.
     pub fn add_differences(&mut self, places: &str) {
         for place in places.split(' ') {
-            let is_a_hive = Generation::ALL.iter().any(|generation| generation.to_string() == place);
-            assert!(is_a_hive || PLACES.contains(&place), "{} names the unknown place {place}", self.name);
+            assert!(PLACES.contains(&place), "{} names the unknown place {place}", self.name);
             self.differs.push(place.to_owned());
         }
     }
 
-    /// Returns whether the `differs` line names `setup`, such as `hive-4.1` or `hdfs`.
+    /// Returns whether the `differs` line names `setup`, such as `s3`.
     pub fn differs_on(&self, setup: &str) -> bool {
-        self.differs.iter().any(|place| place == setup.trim_start_matches("hive-"))
-    }
-
-    /// Returns whether two generations of Hive get the same steps, and must both pass or both be refused.
-    pub fn plays_alike(&self, first: Generation, second: Generation) -> bool {
-        let is_for = |step: &str, generation: Generation| match step.strip_prefix('@') {
-            Some(rest) => rest.split(' ').next().unwrap().split(',').any(|name| Generation::parse(name) == generation),
-            None => true,
-        };
-        self.limits.contains_key(&first) == self.limits.contains_key(&second)
-            && self.steps.iter().all(|step| is_for(step, first) == is_for(step, second))
+        self.differs.iter().any(|place| place == setup)
     }
 
     /// Returns whether the `also` line names `place`.

@@ -31,8 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
             tls,
         ),
         scenario("metastore-failover", "one of two is killed during a write", &[local[2], Setup::Hdfs], failover),
-        scenario("capabilities", "capabilities are probed, and an unknown mix refuses writes", &local, capabilities)
-            .differs_on("2.3 4.1"),
+        scenario("capabilities", "capabilities are probed, and an unknown mix refuses writes", &local, capabilities),
         scenario("logins", "a keytab works; no ticket, an expired one and a wrong principal differ", &kerberos, logins),
         scenario("protections", "`auth`, `auth-int` and `auth-conf`", &kerberos, protections),
         scenario("renewal", "a keytab's ticket is renewed during a write", &kerberos, renewal),

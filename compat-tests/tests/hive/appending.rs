@@ -21,20 +21,17 @@ pub fn scenarios() -> Vec<Scenario> {
             "open-batch",
             "feature Stream: Hive reads the open files of a batch of transactions",
             open_batch,
-        )
-        .differs_on("2.3 4.1"),
+        ),
         Scenario::of_code(
             "upsert-stream",
             "feature Stream: the index of keys follows Hive's changes and compactions",
             key_index_follows_hive,
-        )
-        .differs_on("2.3"),
+        ),
         Scenario::of_code(
             "upsert-race",
             "feature Write: writers that upsert one new key leave one row\nalso postgres",
             upsert_race,
-        )
-        .differs_on("2.3 4.1"),
+        ),
     ]
 }
 

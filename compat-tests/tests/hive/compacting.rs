@@ -29,19 +29,16 @@ pub fn scenarios() -> Vec<Scenario> {
             "a request made in Hive is served by us, and succeeds\nlacks 2.3,3.1 no queue for outsiders",
             requests,
         ),
-        scenario("aborted-records", "the records of aborted transactions go", aborted_records).differs_on("2.3 4.1"),
+        scenario("aborted-records", "the records of aborted transactions go", aborted_records),
         scenario(
             "busy-table",
             "a request for a busy table is queued again\nlacks 2.3,3.1 no queue for outsiders",
             busy_table,
         ),
-        scenario("blockers", "`doctor` names a transaction or a queue entry that is in the way", blockers)
-            .differs_on("2.3 4.1"),
-        scenario("slow-hive", "a slow query of Hive's outlives our compaction and cleaning", slow_hive)
-            .differs_on("4.1"),
-        scenario("timed-out-compaction", "one that has timed out publishes nothing, and the next works", timed_out)
-            .differs_on("2.3 4.1"),
-        scenario("idle-pass", "an idle pass of the service lists no files", idle_pass).differs_on("2.3"),
+        scenario("blockers", "`doctor` names a transaction or a queue entry that is in the way", blockers),
+        scenario("slow-hive", "a slow query of Hive's outlives our compaction and cleaning", slow_hive),
+        scenario("timed-out-compaction", "one that has timed out publishes nothing, and the next works", timed_out),
+        scenario("idle-pass", "an idle pass of the service lists no files", idle_pass),
         scenario("hives-stripes", "unchanged stripes that Hive wrote are copied too", hives_stripes).long(),
     ]
 }

@@ -249,6 +249,8 @@ pub fn trials() -> Vec<Trial> {
         Trial::without_hive("readers::migrate-fixtures", || to_directories(fixtures())),
         Trial::without_hive("readers::migrate-statistics", statistics),
         Trial::without_hive("readers::migrate-cases", || to_directories(cases())).ignored_if(lacks_cases),
-        Trial::on(Setup::Local(Generation::Hive4), "migrate-cases", on_hive).ignored_if(lacks_cases),
+        Trial::on(Setup::Local(Generation::Hive4), "migrate-cases", on_hive)
+            .ignored_if(lacks_cases)
+            .in_short_tier_if(false),
     ]
 }

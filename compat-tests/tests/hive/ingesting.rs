@@ -32,8 +32,7 @@ pub fn scenarios() -> Vec<Scenario> {
             "kafka-fenced",
             "feature Stream: a second instance fences the first; a lost reply doubles nothing",
             fenced,
-        )
-        .differs_on("2.3"),
+        ),
         Scenario::of_code(
             "kafka-debezium",
             "also s3 kerberos\nfeature Stream: Debezium's envelopes, as JSON and as Avro",

@@ -58,17 +58,6 @@ use scenario::Scenario;
 use setup::Setup;
 use trial::Trial;
 
-/// The trials that `make test` leaves to `make test-all`, so that it ends within 25 minutes on two cores. It still runs
-/// each of these scenarios on another setup.
-const TOO_SLOW_FOR_SHORT_TIER: [&str; 6] = [
-    "hdfs::write-plain-storage",
-    "hdfs::write-upserts",
-    "hive-3.1::compact-and-go-on",
-    "hive-3.1::write-merge",
-    "hive-4.1::migrate-cases",
-    "hive-4.1::sql-table-statements",
-];
-
 /// Returns whether trials rewrite the generated files, such as fixtures and the matrix, instead of checking them.
 fn regenerating() -> bool {
     std::env::var_os("HIVE_ACID_REGENERATE").is_some()
@@ -80,7 +69,7 @@ fn main() -> ExitCode {
     }
     let mut trials = all_trials();
     if std::env::var_os("HIVE_ACID_SHORT_TIER").is_some() {
-        trials.retain(|trial| trial.is_in_short_tier && !TOO_SLOW_FOR_SHORT_TIER.contains(&trial.name.as_str()));
+        trials.retain(|trial| trial.is_in_short_tier);
     }
     silence_panics();
     let conclusion = queues::run(Arguments::from_args(), trials);

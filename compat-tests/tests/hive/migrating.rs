@@ -33,14 +33,12 @@ pub fn scenarios() -> Vec<Scenario> {
             "migrate-cutover",
             "feature Migrate: a cutover loses no insert that Hive has confirmed",
             cutover_during_inserts,
-        )
-        .differs_on("4.1"),
+        ),
         Scenario::of_code(
             "migrate-cut-off",
             "feature Migrate: a cutover that was cut off is finished by the next",
             interrupted_cutover,
-        )
-        .differs_on("4.1"),
+        ),
         Scenario::of_code(
             "migrate-to-hive-4",
             "feature Migrate: from Hive 2 to Hive 4, by `migrate` and by `upgrade`",

@@ -20,7 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let wider = "feature Write: a transaction that goes on to other partitions loses no one's rows";
     let limit = "feature Metastore: no call asks for more partitions than the server allows";
     vec![
-        Scenario::of_code("partition-locks", head, locks).differs_on("4.1"),
+        Scenario::of_code("partition-locks", head, locks),
         Scenario::of_code("wider-locks", wider, wider_locks).only_on(&[Local(Hive3), Local(Hive4)]),
         Scenario::of_code("partition-limit", limit, many_partitions).only_on(&[HdfsWith(Hive4)]),
     ]

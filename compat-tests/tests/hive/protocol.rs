@@ -26,37 +26,30 @@ pub fn scenarios() -> Vec<Scenario> {
             "Write: our transaction and lock show in Hive, and keep its writers out",
             "",
             open_write,
-        )
-        .differs_on("2.3 4.1"),
+        ),
         scenario("aborted-write", "Write: Hive never sees an aborted write of ours", "", aborted_write),
         scenario(
             "aborted-by-hive",
             "Write: a transaction that Hive aborts stays unseen, is cleaned, and cannot commit",
             "",
             aborted_by_hive,
-        )
-        .differs_on("2.3 4.1"),
+        ),
         scenario(
             "overwrite-while-open",
             "Read: an overwrite above a write that is still open",
             "lacks 2.3 no overwrite",
             overwrite_while_open,
         ),
-        scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot)
-            .differs_on("2.3 4.1"),
-        scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot)
-            .differs_on("2.3"),
-        scenario("heartbeats", "Read: a long read heartbeats, and fails when a heartbeat does", "", heartbeats)
-            .differs_on("2.3"),
-        scenario("bloom-filters", "Read: Hive's bloom filters, and ours, prune row groups", "", bloom_filters)
-            .differs_on("2.3"),
+        scenario("held-snapshot", "Read: a snapshot keeps Hive's cleaner away until it is dropped", "", held_snapshot),
+        scenario("lost-snapshot", "Read: a snapshot that has lost its locks fails", "", lost_snapshot),
+        scenario("heartbeats", "Read: a long read heartbeats, and fails when a heartbeat does", "", heartbeats),
+        scenario("bloom-filters", "Read: Hive's bloom filters, and ours, prune row groups", "", bloom_filters),
         scenario(
             "vectorized-judge",
             "Suite: Hive's vectorized reader is on when the suite asks for it",
             "",
             vectorized_judge,
-        )
-        .differs_on("2.3 4.1"),
+        ),
     ]
 }
 

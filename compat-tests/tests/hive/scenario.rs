@@ -1,12 +1,16 @@
 //! Turns a scenario into one trial for each setup that it runs on, and chooses which of those trials `make test` runs.
 //! A scenario is either a file in `scenarios/` or a Rust function with the same header lines.
 
-use hive_acid_suite::hive::Generation;
+use hive_acid_suite::hive::Generation::{self, Hive2, Hive3, Hive4};
 use hive_acid_suite::script::{Limit, Script, check_refusal};
 
 use crate::judge::{self, Workspace};
 use crate::setup::Setup;
 use crate::trial::Trial;
+
+/// A scenario's name chooses its Hive in `make test` from these, so that the three queues are about equally long. Hive 3
+/// has fewer turns, because many scenarios run on it alone.
+const TURNS: [Generation; 5] = [Hive2, Hive4, Hive3, Hive2, Hive4];
 
 /// A test that runs on several setups, in a new database on each.
 #[derive(Clone)]
@@ -57,27 +61,16 @@ impl Scenario {
         self.setups.contains(&setup) && is_built && !is_lacking
     }
 
-    /// Returns the setups on which `make test` runs the scenario: the first of its setups, those that its `differs`
-    /// line names, and one more Hive for each other sequence of steps that its `@` and `refused` lines make.
+    /// Returns the setups on which `make test` runs the scenario: one on which it is not refused, and those that its
+    /// `differs` line names.
     fn short_tier(&self) -> Vec<Setup> {
-        let mut order = Setup::IN_SHORT_TIER;
-        if !order.iter().any(|setup| self.script.differs_on(&setup.to_string())) {
-            // Any Hive will do. The scenario's name chooses one, so that the three queues are about equally long.
-            let hives = Generation::ALL.len();
-            order[..hives].rotate_left(self.script.name.bytes().map(usize::from).sum::<usize>() % hives);
-        }
-        let possible = order.into_iter().filter(|&setup| self.runs_on(setup));
-        let mut chosen = Vec::from_iter(possible.clone().filter(|setup| self.script.differs_on(&setup.to_string())));
-        if !chosen.is_empty() {
-            chosen.extend(possible.clone().take(1));
-        }
-        for setup in possible {
-            let plays_alike = |other: &Setup| self.script.plays_alike(setup.generation(), other.generation());
-            if !chosen.iter().any(plays_alike) {
-                chosen.push(setup);
-            }
-        }
-        chosen
+        let possible = Vec::from_iter(Setup::IN_SHORT_TIER.into_iter().filter(|&setup| self.runs_on(setup)));
+        let passes = |setup: &Setup| self.runs_on(*setup) && !self.script.limits.contains_key(&setup.generation());
+        let hives = Vec::from_iter(TURNS.map(Setup::Local).into_iter().filter(passes));
+        let turn = self.script.name.bytes().map(usize::from).sum::<usize>() % hives.len().max(1);
+        let first = hives.get(turn).or(possible.first());
+        let differing = possible.iter().filter(|setup| self.script.differs_on(&setup.to_string()));
+        first.into_iter().chain(differing).copied().collect()
     }
 
     /// Returns the trial that runs the scenario on `setup`, or `None` if it does not run there.

@@ -38,8 +38,7 @@ pub enum Setup {
 }
 
 impl Setup {
-    /// The setups that `make test` can choose, in the order in which it prefers them. Hive 3.1 is first, because a
-    /// `differs` line names the setups that differ from Hive 3.1.
+    /// The setups that `make test` can choose, in the order in which it prefers them.
     pub const IN_SHORT_TIER: [Self; 7] = [
         Self::Local(Hive3),
         Self::Local(Hive2),

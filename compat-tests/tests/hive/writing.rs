@@ -30,24 +30,19 @@ pub fn scenarios() -> Vec<Scenario> {
             "parallel-updates",
             "two writers update every row at once, and no id repeats\nalso postgres vendors",
             parallel_updates,
-        )
-        .differs_on("2.3 4.1"),
+        ),
         scenario("storage-faults", "a MERGE whose storage fails at any call changes all or nothing", storage_faults),
-        scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies)
-            .differs_on("2.3 4.1"),
+        scenario("lost-replies", "no lock outlives a lost reply, and a commit's outcome is found out", lost_replies),
         scenario("hangs", "a Metastore that hangs gives an error, or at a commit an unknown outcome", hangs),
-        scenario("others-files", "no new table and no DROP DATABASE takes files that are another's", others_files)
-            .differs_on("4.1"),
-        scenario("initiator", "Hive's initiator sees a write to a partition that exists", initiator)
-            .differs_on("2.3 4.1"),
-        scenario("events", "the Metastore's listeners get our files, if events are on", events).differs_on("2.3 4.1"),
+        scenario("others-files", "no new table and no DROP DATABASE takes files that are another's", others_files),
+        scenario("initiator", "Hive's initiator sees a write to a partition that exists", initiator),
+        scenario("events", "the Metastore's listeners get our files, if events are on", events),
         scenario("idle", "an idle `load` and an empty BEGIN hold no transaction", idle),
         scenario(
             "blocks",
             "Hive sees all of a BEGIN or none; a conflict or a timeout ends it\nalso postgres",
             begin_blocks,
-        )
-        .differs_on("2.3 4.1"),
+        ),
     ]
 }
 
