@@ -12,8 +12,7 @@ use crate::probes::assert_has;
 use crate::scenario::Scenario;
 
 pub fn scenario() -> Scenario {
-    let head =
-        "feature Write: a failed `load --create` drops its table only if no one else has added rows\ndiffers 2.3 4.1";
+    let head = "feature Write: a failed `load --create` drops its table only if no one else has added rows";
     Scenario::of_code("failed-create", head, failed_create)
 }
 

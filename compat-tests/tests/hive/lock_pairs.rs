@@ -19,7 +19,8 @@ use crate::judge::Workspace;
 use crate::scenario::Scenario;
 
 pub fn scenario() -> Scenario {
-    let head = "feature Write: no pair of our operation and Hive's loses a row or fails a reader\ndiffers 4.1\nalso hive-4.2 postgres";
+    let head =
+        "feature Write: no pair of our operation and Hive's loses a row or fails a reader\nalso hive-4.2 postgres";
     Scenario::of_code("lock-pairs", head, all_pairs)
 }
 
