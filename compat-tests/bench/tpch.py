@@ -21,7 +21,7 @@ TABLES = ["region", "nation", "supplier", "customer", "part", "partsupp", "order
 # The tables that get ten deltas.
 CHANGES = {"lineitem": lineitem.CHANGES, "orders": lineitem.Changes("(o_custkey + o_orderkey) % 200", "o_totalprice")}
 RUNS = 3
-# One run after the warm-up is enough, because Trino is many times the target away.
+# One run after the warm-up is enough, because the measured ratio is about ten times the target.
 TRINO_RUNS = 1
 # Trino holds the build side of each join in memory, and does not spill by default.
 TRINO_HEAP_GIB = 8

@@ -22,8 +22,8 @@ use crate::layout::names::DirectoryKind;
 use crate::row_set::RowSet;
 use crate::table::AcidFormat;
 
-/// Delete deltas of this many bytes are decoded on one thread and collected on another. No row can be returned until
-/// they have been read, so the other cores would be idle.
+/// Delete deltas of at least this many bytes are decoded on one thread, while another adds their row ids to the set. A
+/// scan returns no row until that set is complete, so the other cores would be idle.
 const MIN_DELETE_BYTES_AHEAD: u64 = 256 << 10;
 
 /// The files of delete deltas that apply to some rows. Only their row ids are read, and only once for all the splits
